@@ -88,13 +88,21 @@ impl ClickHouse {
     pub async fn catalog(&self, names: &[TableName]) -> Result<Catalog> {
         let offered = self.texts(&template!("clickhouse/system_columns.sql").statement(context! {})?).await?;
         let offers = |column: &str| offered.iter().any(|name| name == column);
+        let functions = template!("clickhouse/volatile_functions.sql")
+            .statement(context! { is_told => offers("functions.deterministic") })?;
+        let (tables, functions) =
+            tokio::try_join!(self.tables_behind(names, offers("tables.target_table")), self.texts(&functions))?;
+        Ok(Catalog { tables, volatile_functions: functions.into_iter().collect() })
+    }
+
+    async fn tables_behind(&self, names: &[TableName], has_targets: bool) -> Result<BTreeMap<TableName, SourceTable>> {
         let mut tables = BTreeMap::new();
         let mut asked: BTreeSet<_> = names.iter().flat_map(|name| [name.clone(), self.view_name(name)]).collect();
         let mut wanted = asked.iter().cloned().collect_vec();
         while !wanted.is_empty() {
             let mut found = Vec::new();
             for names in wanted.chunks(NAMES_PER_QUERY) {
-                found.extend(self.definitions(names, offers("tables.target_table")).await?);
+                found.extend(self.definitions(names, has_targets).await?);
             }
             wanted = found
                 .iter()
@@ -107,9 +115,7 @@ impl ClickHouse {
         self.add_remote_tables(&mut tables).await?;
         let visible: BTreeSet<_> = tables.keys().cloned().collect();
         tables.values_mut().for_each(|table| table.reads.retain(|read| visible.contains(read)));
-        let functions = template!("clickhouse/volatile_functions.sql")
-            .statement(context! { is_told => offers("functions.deterministic") })?;
-        Ok(Catalog { tables, volatile_functions: self.texts(&functions).await?.into_iter().collect() })
+        Ok(tables)
     }
 
     async fn definitions(&self, names: &[TableName], has_targets: bool) -> Result<Vec<(TableName, SourceTable)>> {

@@ -3,6 +3,7 @@
 //! The crate's own reader cannot be compressed and hands out one value at a time. Whole columns
 //! let the encoder check text in one sweep.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -100,7 +101,10 @@ impl NativeReader {
     async fn varint(&mut self) -> Result<usize> {
         let mut number = 0;
         for shift in (0..35).step_by(7) {
-            let byte = self.bytes(1).await?[0];
+            if !self.has_more().await? {
+                return Err(cut_short());
+            }
+            let byte = self.chunk.get_u8();
             number |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
                 return plausible(number);
@@ -149,7 +153,7 @@ impl NativeReader {
         };
         if !is_dictionary || rows == 0 {
             let nulls = if is_nullable { Some(self.bytes(rows).await?) } else { None };
-            return Ok(BlockColumn { nulls, values: self.values(kind, rows).await?, indexes: None });
+            return Ok(BlockColumn::new(self.values(kind, rows).await?, nulls));
         }
         let (_version, flags, size) = (self.word().await?, self.word().await?, self.word().await?);
         let values = self.values(kind, size).await?;
@@ -162,12 +166,9 @@ impl NativeReader {
             1 => indexes.into_iter().map(u32::from).collect(),
             _ => indexes.chunks_exact(width).map(|mut index| index.get_uint_le(width) as u32).collect(),
         };
-        if indexes.iter().max().is_some_and(|index| *index as usize >= size) {
-            return Err(garbled());
-        }
         // The first entry of a nullable dictionary stands for NULL.
-        let nulls = is_nullable.then(|| (0..size).map(|entry| u8::from(entry == 0)).collect());
-        Ok(BlockColumn { values, nulls, indexes: Some(indexes) })
+        let nulls = is_nullable.then(|| indexes.iter().map(|index| u8::from(*index == 0)).collect());
+        Ok(BlockColumn::new(values.pick(&indexes).ok_or_else(garbled)?, nulls))
     }
 
     async fn values(&mut self, kind: &T, count: usize) -> Result<Values> {
@@ -194,29 +195,35 @@ impl NativeReader {
     }
 
     async fn strings(&mut self, count: usize) -> Result<Values> {
-        let mut data = Vec::new();
-        let mut offsets = Vec::with_capacity(count.min(MAX_RESERVED) + 1);
-        offsets.push(0);
-        while offsets.len() <= count {
-            // Most strings are short and lie whole in the chunk at hand.
-            let mut rest = &self.chunk[..];
-            while offsets.len() <= count
-                && let [length @ ..0x80, after @ ..] = rest
-                && let Some((text, after)) = after.split_at_checked(usize::from(*length))
-            {
-                data.extend_from_slice(text);
-                offsets.push(data.len());
-                rest = after;
-            }
-            self.chunk.advance(self.chunk.len() - rest.len());
-            if offsets.len() <= count {
+        let (mut data, mut spans) = (Vec::new(), Vec::with_capacity(count.min(MAX_RESERVED)));
+        while spans.len() < count {
+            let taken = short_strings(&self.chunk, count - spans.len(), &mut data, &mut spans);
+            self.chunk.advance(taken);
+            if spans.len() < count {
                 let length = self.varint().await?;
+                data.push(b' ');
                 self.append(length, &mut data).await?;
-                offsets.push(data.len());
+                spans.push(data.len() - length..data.len());
             }
         }
-        Ok(Values::Text { data, offsets })
+        Ok(Values::text(data, spans))
     }
+}
+
+/// Takes up to `most` strings that lie whole in the chunk and have one byte for their length. They are
+/// copied all at once, and that byte becomes a blank. Returns the bytes taken.
+fn short_strings(chunk: &[u8], most: usize, data: &mut Vec<u8>, spans: &mut Vec<Range<usize>>) -> usize {
+    let (base, known, mut taken) = (data.len(), spans.len(), 0);
+    let next = || {
+        let length = usize::from(*chunk.get(taken).filter(|length| **length < 0x80)?);
+        let span = taken + 1..taken + 1 + length;
+        taken = chunk.get(span.clone()).map(|_| span.end)?;
+        Some(base + span.start..base + span.end)
+    };
+    spans.extend(std::iter::from_fn(next).take(most));
+    data.extend_from_slice(&chunk[..taken]);
+    spans[known..].iter().for_each(|span| data[span.start - 1] = b' ');
+    taken
 }
 
 const GARBLED: &str = "ClickHouse's reply is garbled";

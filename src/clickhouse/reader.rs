@@ -221,7 +221,9 @@ impl Reader<'_> {
         let sql = self.streamed_export(scope, chunk)?;
         let mut client = self.client.clone();
         if self.server.pins.can_set("max_block_size") {
-            client.set_setting("max_block_size", (BLOCK_BYTES / row_bytes.max(1)).clamp(64, 16_384).to_string());
+            // A power of two, which splits no granule unevenly.
+            let rows = 1 << (BLOCK_BYTES / row_bytes.max(1)).clamp(64, 16_384).ilog2();
+            client.set_setting("max_block_size", rows.to_string());
         }
         let turn = self.server.turn_to_read().await?;
         let open = || async {

@@ -17,6 +17,8 @@ use crate::error::{Error, Result};
 
 /// Older servers close an idle connection after three seconds.
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Small enough to stay in cache, and for the allocator to reuse rather than map anew.
+const READ_BYTES: usize = 120 << 10;
 
 /// From the configuration or from Secrets Manager.
 pub struct Secrets {
@@ -27,7 +29,7 @@ pub struct Secrets {
 pub fn client(config: &config::ClickHouse, secrets: Secrets) -> Result<Client> {
     let https = HttpsConnectorBuilder::new().with_tls_config(tls(config)?).https_or_http().enable_http1();
     let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-    pool.pool_idle_timeout(POOL_IDLE_TIMEOUT);
+    pool.pool_idle_timeout(POOL_IDLE_TIMEOUT).http1_max_buf_size(READ_BYTES);
     let client = match &config.ssh {
         Some(ssh) => Client::with_http_client(pool.build(https.wrap_connector(Tunnel::new(ssh, secrets.ssh_key)?))),
         None => {

@@ -193,7 +193,7 @@ impl ClickHouse {
 
 impl Staging {
     pub fn file_bytes(&self) -> usize {
-        self.file_mb.map_or(8, |mb| usize::from(mb.get().min(1024))) << 20
+        self.file_mb.map_or(4, |mb| usize::from(mb.get().min(1024))) << 20
     }
 
     pub fn chunk_bytes(&self) -> u64 {

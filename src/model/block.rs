@@ -1,5 +1,7 @@
 //! A batch of rows in columns, as ClickHouse sends them.
 
+use std::ops::Range;
+
 pub struct Block {
     pub rows: usize,
     pub columns: Vec<BlockColumn>,
@@ -9,15 +11,49 @@ pub struct BlockColumn {
     pub values: Values,
     /// A non-zero byte for each NULL.
     pub nulls: Option<Vec<u8>>,
-    /// For a dictionary-encoded column, each row's index into `values` and `nulls`.
-    pub indexes: Option<Vec<u32>>,
 }
 
 pub enum Values {
     /// Little-endian values of one size.
     Fixed { kind: Fixed, data: Vec<u8> },
-    /// Value `i` lies between `offsets[i]` and `offsets[i + 1]`.
-    Text { data: Vec<u8>, offsets: Vec<usize> },
+    /// Each row's place in `data`, which is empty for a NULL. Blanks lie between the values, so that each
+    /// is UTF-8 if the whole is.
+    Text { data: Vec<u8>, spans: Vec<Range<usize>> },
+}
+
+/// Blanks after the last text, so that a reader can copy whole pieces of this size.
+pub const TEXT_PADDING: usize = 128;
+
+impl BlockColumn {
+    pub fn new(mut values: Values, nulls: Option<Vec<u8>>) -> Self {
+        // ClickHouse may leave any text at all behind a NULL.
+        if let (Values::Text { spans, .. }, Some(nulls)) = (&mut values, &nulls) {
+            for (span, is_null) in spans.iter_mut().zip(nulls) {
+                span.end = if *is_null == 0 { span.end } else { span.start };
+            }
+        }
+        Self { values, nulls }
+    }
+}
+
+impl Values {
+    pub fn text(mut data: Vec<u8>, spans: Vec<Range<usize>>) -> Self {
+        data.resize(data.len() + TEXT_PADDING, b' ');
+        Self::Text { data, spans }
+    }
+
+    /// The values at these indexes of a dictionary; none if one is past its end.
+    pub fn pick(self, indexes: &[u32]) -> Option<Self> {
+        let (last, indexes) = (*indexes.iter().max()? as usize, indexes.iter().map(|index| *index as usize));
+        match self {
+            Self::Text { data, spans } => (last < spans.len())
+                .then(|| Self::Text { data, spans: indexes.map(|index| spans[index].clone()).collect() }),
+            Self::Fixed { kind, data } => (last < data.len() / kind.bytes()).then(|| {
+                let value = |index: usize| &data[index * kind.bytes()..][..kind.bytes()];
+                Self::Fixed { kind, data: indexes.flat_map(value).copied().collect() }
+            }),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,15 +1,20 @@
 //! Blocks as the CSV that COPY reads. The same pass measures widths and finds unfit text.
 
-use super::gzip::{Batch, GzipFile};
-use super::text::{self, Calendar};
+use fearless_simd::{Level, dispatch};
+
+use super::batch::Batch;
+use super::field::Field;
+use super::gzip::{Compressor, GzipFile};
 use crate::error::{Error, Kind, Result};
-use crate::model::block::{Block, BlockColumn, Fixed, Values};
+use crate::model::block::{Block, BlockColumn, Values};
 use crate::model::redshift_type::MAX_ROW_BYTES;
-use crate::model::staged::{ColumnFacts, FIRST_PLAIN_SECOND, PLAIN_DOUBLES, PLAIN_REALS, Staged};
+use crate::model::staged::{ColumnFacts, Staged};
 use crate::plan::layout::Layout;
 
-/// Large enough for the compressor to find repeats, small enough to stay in cache.
-const FLUSH_BYTES: usize = 256 << 10;
+/// The room for one batch's rows: small enough to stay in cache.
+const BATCH_BYTES: usize = 192 << 10;
+/// A very wide table gets more, or each column's loop would run for only a few rows.
+const BATCH_BYTES_PER_COLUMN: usize = 2 << 10;
 
 #[derive(Clone)]
 pub struct RowFormat {
@@ -33,12 +38,13 @@ pub struct Encoder {
     format: RowFormat,
     facts: Staged,
     batch: Batch,
+    compressor: Compressor,
 }
 
 impl Encoder {
     pub fn new(format: RowFormat) -> Self {
         let facts = Staged { columns: vec![ColumnFacts::default(); format.byte_limits.len()], ..Staged::default() };
-        Self { batch: Batch { fields_per_row: format.byte_limits.len(), ..Batch::default() }, format, facts }
+        Self { format, facts, batch: Batch::default(), compressor: Compressor::new(Level::new()) }
     }
 
     pub fn into_facts(self) -> Staged {
@@ -47,160 +53,95 @@ impl Encoder {
 
     /// An unfit value is only noticed here. ClickHouse is then asked which, and how many.
     pub fn encode(&mut self, block: &Block, file: &mut GzipFile) -> Result<()> {
-        let Self { format, facts, batch } = self;
-        let unfit = || {
-            Error::new(Kind::Unfit, "a value is unfit for Redshift")
-                .hint("Set `unfit`, `types` or `exclude` for this table.")
-        };
+        let Self { format, facts, batch, compressor } = self;
         let (columns, flags) = (block.columns.split_at_checked(format.byte_limits.len()))
             .filter(|(_, flags)| flags.len() == format.flags.len())
             .ok_or_else(|| Error::new(Kind::Transient, "ClickHouse sent other columns than were asked for"))?;
         for (flag, &(index, is_settled)) in flags.iter().zip(&format.flags) {
-            let faulty = count_set(flag, block.rows);
+            let faulty = count_set(flag);
             if faulty > 0 && !is_settled {
                 return Err(unfit());
             }
             facts.columns[index].altered += faulty;
         }
-        let mut fields: Vec<_> =
-            columns.iter().zip(&mut facts.columns).map(|(column, facts)| Field::new(column, facts)).collect();
-        for row in 0..block.rows {
-            let Batch { csv, field_ends, .. } = batch;
-            let start = csv.len();
-            for field in &mut fields {
-                field.write(row, &format.null_marker, csv);
-                field_ends.push(csv.len() as u32);
-                csv.push(b',');
-            }
-            csv.pop();
-            csv.push(b'\n');
-            if csv.len() - start > MAX_ROW_BYTES {
+        let mut fields = Vec::new();
+        for (index, (column, limit)) in columns.iter().zip(&format.byte_limits).enumerate() {
+            let separator = if index + 1 < columns.len() { b',' } else { b'\n' };
+            let field = Field::new(column, block.rows, &format.null_marker, separator);
+            if field.width > *limit as usize {
                 return Err(unfit());
             }
-            if csv.len() >= FLUSH_BYTES || row + 1 == block.rows {
-                file.write(batch);
-            }
+            check_text(column, &format.null_marker)?;
+            fields.push(field);
         }
-        if fields.iter().any(|field| field.is_marker) {
-            return Err(Error::failed("a value happens to equal this load's null marker")
-                .hint("Run again: each load draws a new one."));
-        }
-        if fields.iter().zip(&format.byte_limits).any(|(field, limit)| field.is_bad_text || field.facts.width > *limit)
-        {
-            return Err(unfit());
+        write(&mut fields, block.rows, batch, |batch| compressor.write(batch, file))?;
+        for (column, field) in facts.columns.iter_mut().zip(fields) {
+            column.width = column.width.max(field.width as u32);
+            column.needs_cast |= field.needs_cast;
         }
         facts.rows += block.rows as u64;
         Ok(())
     }
 }
 
-fn count_set(flag: &BlockColumn, rows: usize) -> u64 {
-    let Values::Fixed { kind, data } = &flag.values else { return 0 };
-    let entry = |row: usize| flag.indexes.as_ref().map_or(row, |indexes| indexes[row] as usize);
-    (0..rows).filter(|row| data[entry(*row) * kind.bytes()] != 0).count() as u64
+/// Cuts a block's rows into batches.
+fn write(fields: &mut [Field], rows: usize, batch: &mut Batch, mut on_batch: impl FnMut(&Batch)) -> Result<()> {
+    let mut rooms = vec![0; rows];
+    let common: usize = fields.iter().map(|field| field.room(&mut rooms)).sum();
+    rooms.iter_mut().for_each(|room| *room += common);
+    // Even with every quote doubled, a row's room is less than three times its length.
+    if rooms.iter().any(|room| *room > 3 * MAX_ROW_BYTES) {
+        return Err(unfit());
+    }
+    let enough = BATCH_BYTES.max(BATCH_BYTES_PER_COLUMN * fields.len());
+    let (mut start, mut room) = (0, 0);
+    for end in 1..=rows {
+        room += rooms[end - 1];
+        if room < enough && end < rows {
+            continue;
+        }
+        batch.start(&rooms[start..end]);
+        for field in &mut *fields {
+            dispatch!(Level::new(), simd => field.write(simd, start..end, batch));
+        }
+        if room > MAX_ROW_BYTES && batch.row_lengths().any(|length| length as usize > MAX_ROW_BYTES) {
+            return Err(unfit());
+        }
+        on_batch(batch);
+        (start, room) = (end, 0);
+    }
+    Ok(())
 }
 
-/// One column of one block, on its way out.
-struct Field<'a> {
-    column: &'a BlockColumn,
-    facts: &'a mut ColumnFacts,
-    calendar: Calendar,
-    /// Known for the whole column at once, which spares a look at each value.
-    is_plain_ascii: bool,
-    has_quotes: bool,
-    is_bad_text: bool,
-    is_marker: bool,
+fn unfit() -> Error {
+    Error::new(Kind::Unfit, "a value is unfit for Redshift").hint("Set `unfit`, `types` or `exclude` for this table.")
 }
 
-impl<'a> Field<'a> {
-    fn new(column: &'a BlockColumn, facts: &'a mut ColumnFacts) -> Self {
-        let (is_plain_ascii, has_quotes) = match &column.values {
-            Values::Text { data, .. } => {
-                (data.is_ascii() && memchr::memchr(0, data).is_none(), memchr::memchr(b'"', data).is_some())
+fn count_set(flag: &BlockColumn) -> u64 {
+    let Values::Fixed { data, .. } = &flag.values else { return 0 };
+    // A flag is 0 or 1, however wide its type.
+    data.iter().filter(|byte| **byte != 0).count() as u64
+}
+
+/// Refuses text that COPY would refuse or misread.
+fn check_text(column: &BlockColumn, null_marker: &[u8]) -> Result<()> {
+    let Values::Text { data, spans } = &column.values else { return Ok(()) };
+    let is_bad = |text: &[u8]| memchr::memchr(0, text).is_some() || std::str::from_utf8(text).is_err();
+    // One sweep clears nearly every column. Otherwise the fault may still be in text that no row shows.
+    if !is_bad(data) && memchr::memmem::find(data, null_marker).is_none() {
+        return Ok(());
+    }
+    for span in spans {
+        match &data[span.clone()] {
+            value if is_bad(value) => return Err(unfit()),
+            value if value == null_marker => {
+                return Err(Error::failed("a value happens to equal this load's null marker")
+                    .hint("Run again: each load draws a new one."));
             }
-            Values::Fixed { .. } => (true, false),
-        };
-        Self {
-            column,
-            facts,
-            calendar: Calendar::default(),
-            is_plain_ascii,
-            has_quotes,
-            is_bad_text: false,
-            is_marker: false,
+            _ => {}
         }
     }
-
-    #[inline]
-    fn write(&mut self, row: usize, null_marker: &[u8], csv: &mut Vec<u8>) {
-        let column = self.column;
-        let entry = column.indexes.as_ref().map_or(row, |indexes| indexes[row] as usize);
-        if column.nulls.as_ref().is_some_and(|nulls| nulls[entry] != 0) {
-            return csv.extend_from_slice(null_marker);
-        }
-        match &column.values {
-            Values::Text { data, offsets } => {
-                let value = &data[offsets[entry]..offsets[entry + 1]];
-                self.facts.width = self.facts.width.max(value.len().try_into().unwrap_or(u32::MAX));
-                self.is_marker |= value.first() == null_marker.first() && value == null_marker;
-                self.is_bad_text |=
-                    !self.is_plain_ascii && (std::str::from_utf8(value).is_err() || memchr::memchr(0, value).is_some());
-                text::quoted(value, self.has_quotes, csv);
-            }
-            Values::Fixed { kind, data } => self.write_fixed(*kind, data, entry, csv),
-        }
-    }
-
-    #[inline]
-    fn write_fixed(&mut self, kind: Fixed, data: &[u8], entry: usize, csv: &mut Vec<u8>) {
-        match kind {
-            Fixed::Unsigned { bytes } => text::integer(unsigned(data, entry, bytes), csv),
-            Fixed::Signed { bytes: 16 } => text::integer(i128::from_le_bytes(at(data, entry)), csv),
-            Fixed::Signed { bytes } => text::integer(signed(data, entry, bytes), csv),
-            Fixed::Decimal { bytes: 16, scale } => text::decimal(i128::from_le_bytes(at(data, entry)), scale, csv),
-            Fixed::Decimal { bytes, scale } => text::decimal(signed(data, entry, bytes), scale, csv),
-            Fixed::Float32 => {
-                let value = f32::from_le_bytes(at(data, entry));
-                self.facts.needs_cast |= value != 0.0 && !PLAIN_REALS.contains(&value.abs().into());
-                text::float(value, csv);
-            }
-            Fixed::Float64 => {
-                let value = f64::from_le_bytes(at(data, entry));
-                self.facts.needs_cast |= value != 0.0 && !PLAIN_DOUBLES.contains(&value.abs());
-                text::float(value, csv);
-            }
-            Fixed::Date { bytes: 2 } => self.calendar.date(unsigned(data, entry, 2) as i64, csv),
-            Fixed::Date { bytes } => self.calendar.date(signed(data, entry, bytes), csv),
-            Fixed::Instant { bytes: 4, .. } => self.calendar.instant(unsigned(data, entry, 4) as i64, 0, csv),
-            Fixed::Instant { bytes, scale } => {
-                let ticks = signed(data, entry, bytes);
-                self.facts.needs_cast |= ticks < 0 && ticks < FIRST_PLAIN_SECOND * 10i64.pow(scale);
-                self.calendar.instant(ticks, scale, csv);
-            }
-            Fixed::Uuid => text::uuid(at(data, entry), csv),
-        }
-    }
-}
-
-#[inline]
-fn at<const N: usize>(data: &[u8], entry: usize) -> [u8; N] {
-    data.as_chunks().0[entry]
-}
-
-#[inline]
-fn unsigned(data: &[u8], entry: usize, bytes: usize) -> u64 {
-    match bytes {
-        1 => data[entry].into(),
-        2 => u16::from_le_bytes(at(data, entry)).into(),
-        4 => u32::from_le_bytes(at(data, entry)).into(),
-        _ => u64::from_le_bytes(at(data, entry)),
-    }
-}
-
-#[inline]
-fn signed(data: &[u8], entry: usize, bytes: usize) -> i64 {
-    let unused = 64 - 8 * bytes;
-    (unsigned(data, entry, bytes) << unused).cast_signed() >> unused
+    Ok(())
 }
 
 #[cfg(test)]
@@ -208,42 +149,73 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::block::Fixed;
 
-    fn encode(values: &[Vec<u8>]) -> Result<Vec<u8>> {
-        let offsets = [0].into_iter().chain(values.iter().scan(0, |end, value| {
-            *end += value.len();
-            Some(*end)
-        }));
-        let column = BlockColumn {
-            values: Values::Text { data: values.concat(), offsets: offsets.collect() },
-            nulls: None,
-            indexes: None,
-        };
-        let (mut file, mut csv) = (GzipFile::with_capacity(0), Vec::new());
-        let mut encoder =
-            Encoder::new(RowFormat { byte_limits: vec![200], flags: vec![], null_marker: b"~null".into() });
-        encoder.encode(&Block { rows: values.len(), columns: vec![column] }, &mut file)?;
-        std::io::Read::read_to_end(&mut flate2::read::GzDecoder::new(file.finish().as_slice()), &mut csv)?;
-        Ok(csv)
+    fn column(values: &[Option<Vec<u8>>]) -> BlockColumn {
+        let (mut data, mut spans) = (Vec::new(), Vec::new());
+        for value in values {
+            let text = value.as_deref().unwrap_or(b"\0 unfit, but behind a NULL \xff");
+            data.extend([b" ", text].concat());
+            spans.push(data.len() - text.len()..data.len());
+        }
+        BlockColumn::new(Values::text(data, spans), Some(values.iter().map(|value| value.is_none().into()).collect()))
+    }
+
+    fn encode(rows: usize, columns: Vec<BlockColumn>, byte_limit: u32) -> Result<Vec<Vec<String>>> {
+        let format =
+            RowFormat { byte_limits: vec![byte_limit; columns.len()], flags: vec![], null_marker: b"~null".into() };
+        let mut file = GzipFile::new(Vec::new());
+        Encoder::new(format).encode(&Block { rows, columns }, &mut file)?;
+        let file = file.finish();
+        let reader = csv::ReaderBuilder::new().has_headers(false).from_reader(flate2::read::GzDecoder::new(&file[..]));
+        Ok(reader.into_deserialize().map(Result::unwrap).collect())
     }
 
     #[test]
     fn text_that_copy_would_misread_is_refused() {
-        for values in
-            [vec![b"~null".to_vec()], vec![b"a\0".to_vec()], vec![vec![b'x'; 201]], vec![vec![0xc3], vec![0xa9]]]
-        {
-            assert!(encode(&values).is_err(), "{values:?}");
+        for values in [vec![&b"~null"[..]], vec![b"a\0"], vec![&[b'x'; 201]], vec![&[0xc3], &[0xa9]]] {
+            let values: Vec<_> = values.into_iter().map(|value| Some(value.to_vec())).collect();
+            assert!(encode(values.len(), vec![column(&values)], 200).is_err(), "{values:?}");
         }
+    }
+
+    #[test]
+    fn a_row_may_be_as_long_as_copy_allows_and_no_longer() {
+        let fits = |byte: u8, length: usize| encode(1, vec![column(&[Some(vec![byte; length])])], u32::MAX).is_ok();
+        assert!(fits(b'x', MAX_ROW_BYTES - 3) && !fits(b'x', MAX_ROW_BYTES - 2) && !fits(b'x', 4 * MAX_ROW_BYTES));
+        assert!(fits(b'"', MAX_ROW_BYTES / 2 - 2) && !fits(b'"', MAX_ROW_BYTES / 2 - 1));
+    }
+
+    #[test]
+    fn the_longest_numbers_stay_within_their_rows() {
+        let instant = "9999-12-31 23:59:59.999999+00";
+        let cases = [
+            (Fixed::Decimal { bytes: 16, scale: 38 }, i128::MIN, "-1.70141183460469231731687303715884105728"),
+            (Fixed::Decimal { bytes: 8, scale: 18 }, i64::MIN.into(), "-9.223372036854775808"),
+            (Fixed::Float64, (-f64::MIN_POSITIVE).to_bits().into(), "-2.2250738585072014e-308"),
+            (Fixed::Instant { bytes: 8, scale: 6 }, 253_402_300_799_999_999, instant),
+        ];
+        for (kind, value, text) in cases {
+            let data = value.to_le_bytes()[..kind.bytes()].repeat(3);
+            let columns = (0..500).map(|_| BlockColumn::new(Values::Fixed { kind, data: data.clone() }, None));
+            assert_eq!(encode(3, columns.collect(), 0).unwrap(), vec![vec![text; 500]; 3]);
+        }
+    }
+
+    fn texts() -> impl Strategy<Value = Vec<Option<String>>> {
+        let patterns = ["[\"\\\\,\r\n a-cé🙂]{0,40}", "[ a-c]{0,32}", "[a-c]{30,66}", "[a-cé]{60,140}"];
+        prop::sample::select(patterns.to_vec()).prop_flat_map(|text| prop::collection::vec(prop::option::of(text), 20))
     }
 
     proptest! {
         #![proptest_config(crate::plan::seeded())]
 
         #[test]
-        fn another_csv_reader_gets_the_same_text(values in prop::collection::vec("[\"\\\\,\r\n a-cé🙂]{0,12}", 1..20)) {
-            let csv = encode(&values.iter().map(|value| value.clone().into_bytes()).collect::<Vec<_>>()).unwrap();
-            let records = csv::ReaderBuilder::new().has_headers(false).from_reader(csv.as_slice()).into_records();
-            prop_assert_eq!(records.map(|record| record.unwrap()[0].to_owned()).collect::<Vec<_>>(), values);
+        fn another_csv_reader_gets_the_same_text(texts in prop::collection::vec(texts(), 1..5)) {
+            let bytes = |values: &Vec<Option<String>>| values.iter().cloned().map(|text| text.map(Vec::from)).collect::<Vec<_>>();
+            let rows = encode(20, texts.iter().map(|values| column(&bytes(values))).collect(), 300).unwrap();
+            let row = |row: usize| texts.iter().map(|values| values[row].as_deref().unwrap_or("~null")).collect::<Vec<_>>();
+            prop_assert_eq!(rows, (0..20).map(row).collect::<Vec<_>>());
         }
     }
 }

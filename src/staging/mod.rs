@@ -1,7 +1,9 @@
 //! S3: gzip CSV files, manifests, and the little that runs share there.
 
+mod batch;
 mod bucket;
 mod encode;
+mod field;
 mod folder;
 mod gzip;
 mod lease;

@@ -2,8 +2,9 @@
 //! memory is bounded by the number of writers, never by the table.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
@@ -25,10 +26,29 @@ const ALWAYS_MAPPED: usize = 33 << 20;
 #[derive(Clone)]
 pub struct Pipeline {
     bucket: Bucket,
-    file_bytes: usize,
+    buffers: Arc<Buffers>,
     /// Each stream has one writer, and takes more from here while it has work for them.
     spare_writers: Arc<Semaphore>,
     uploads: Arc<Semaphore>,
+}
+
+/// For files. One that has been uploaded is used again, since fresh pages cost a fault each.
+struct Buffers {
+    file_bytes: usize,
+    spare: Mutex<Option<Vec<u8>>>,
+}
+
+impl Buffers {
+    fn take(&self) -> Vec<u8> {
+        let spare = self.spare.lock().ok().and_then(|mut spare| spare.take());
+        spare.unwrap_or_else(|| Vec::with_capacity(ALWAYS_MAPPED.max(2 * self.file_bytes)))
+    }
+
+    fn give_back(&self, file: Bytes) {
+        if let (Ok(buffer), Ok(mut spare)) = (file.try_into_mut(), self.spare.lock()) {
+            *spare = Some(buffer.into());
+        }
+    }
 }
 
 /// Fills one file at a time. A file is a single gzip member, since COPY is not known to read more.
@@ -40,18 +60,20 @@ struct Writer {
 
 impl Writer {
     /// Returns the file once it is full.
-    fn write(&mut self, block: &Block, file_bytes: usize) -> Result<Option<Vec<u8>>> {
-        let file = self.file.get_or_insert_with(|| GzipFile::with_capacity(ALWAYS_MAPPED.max(2 * file_bytes)));
+    fn write(&mut self, block: &Block, buffers: &Buffers) -> Result<Option<Vec<u8>>> {
+        let file = self.file.get_or_insert_with(|| GzipFile::new(buffers.take()));
         self.encoder.encode(block, file)?;
-        Ok(self.file.take_if(|file| file.size() >= file_bytes).map(GzipFile::finish))
+        Ok(self.file.take_if(|file| file.size() >= buffers.file_bytes).map(GzipFile::finish))
     }
 }
 
 impl Pipeline {
     pub fn new(bucket: &Bucket, file_bytes: usize) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (spare_writers, uploads) = (Arc::new(Semaphore::new(cores - 1)), Arc::new(Semaphore::new(cores.max(2))));
-        Self { bucket: bucket.clone(), file_bytes, spare_writers, uploads }
+        let (spare_writers, uploads) =
+            (Arc::new(Semaphore::new(cores - 1)), Arc::new(Semaphore::new(2 * cores.max(2))));
+        let buffers = Arc::new(Buffers { file_bytes, spare: Mutex::default() });
+        Self { bucket: bucket.clone(), buffers, spare_writers, uploads }
     }
 
     /// Stages every block, in files whose keys start with `stem`.
@@ -89,14 +111,13 @@ impl Run {
         on_rows: impl Fn(u64),
     ) -> Result<Staged> {
         let mut blocks = pin!(blocks);
-        let file_bytes = self.pipeline.file_bytes;
         while let Some(block) = blocks.try_next().await? {
             if block.rows == 0 {
                 continue;
             }
             on_rows(block.rows as u64);
-            let mut writer = self.free_writer(&format).await?;
-            self.writing.spawn_blocking(move || writer.write(&block, file_bytes).map(|full| (writer, full)));
+            let (mut writer, buffers) = (self.free_writer(&format).await?, self.pipeline.buffers.clone());
+            self.writing.spawn_blocking(move || writer.write(&block, &buffers).map(|full| (writer, full)));
         }
         while let Some(written) = self.writing.join_next().await {
             let (mut writer, full) = written??;
@@ -128,7 +149,7 @@ impl Run {
 
     /// Waits while too many uploads are under way, which in turn holds back the reader.
     async fn upload(&mut self, file: Option<Vec<u8>>) -> Result<()> {
-        let Some(body) = file else { return Ok(()) };
+        let Some(body) = file.map(Bytes::from) else { return Ok(()) };
         let permit =
             self.pipeline.uploads.clone().acquire_owned().await.map_err(|error| Error::failed(error.to_string()))?;
         while let Some(uploaded) = self.uploading.try_join_next() {
@@ -136,10 +157,10 @@ impl Run {
         }
         let key = format!("{}-{}.csv.gz", self.stem, self.staged.files.len());
         self.staged.files.push(StagedFile { key: key.clone(), bytes: body.len() as u64 });
-        let bucket = self.pipeline.bucket.clone();
+        let Pipeline { bucket, buffers, .. } = self.pipeline.clone();
         self.uploading.spawn(async move {
             let _permit = permit;
-            bucket.put(&key, body).await
+            bucket.put(&key, body.clone()).await.map(|()| buffers.give_back(body))
         });
         Ok(())
     }

@@ -3,13 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::matches::{MAX_LENGTH, Step};
+use fearless_simd::Simd;
+use fearless_simd_macros::simd;
+
+use super::symbol::{self, Symbol};
+use super::window::{MAX_DISTANCE, MAX_LENGTH};
 
 const END_OF_BLOCK: usize = 256;
 const SYMBOLS: usize = 286;
 const DISTANCE_SYMBOLS: usize = 30;
-/// Deflate allows 15. With 14, four literals fit in one write.
-const MAX_CODE_BITS: u32 = 14;
+const MAX_CODE_BITS: u32 = 15;
+/// The five bits below these are spoilt by the counts of packed words.
+const MAX_PENDING_BITS: u8 = 59;
 
 /// Bits to write, lowest first, and how many.
 #[derive(Clone, Copy, Default)]
@@ -22,39 +27,48 @@ impl Word {
     }
 }
 
+/// A word at the top of 64 bits, and its count at the bottom. One shift, one `or` and one sum then add
+/// it to what is pending.
+fn packed(Word(bits, count): Word) -> u64 {
+    u64::from(bits).rotate_right(count) | u64::from(count)
+}
+
 /// The file so far. Its buffer runs ahead of `size`, so that a write is one store of eight bytes.
 pub struct Bits {
     bytes: Vec<u8>,
     cursor: Cursor,
+    /// What ends the block that is open.
+    end_of_block: Option<Word>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Cursor {
     size: usize,
+    /// The newest bits are at the top.
     pending: u64,
-    pending_bits: u32,
+    /// Only the lowest byte counts.
+    pending_bits: u64,
 }
 
 impl Cursor {
-    #[inline]
-    fn add(&mut self, Word(bits, count): Word) {
-        self.pending |= u64::from(bits) << self.pending_bits;
-        self.pending_bits += count;
+    #[inline(always)]
+    fn add(mut self, word: u64) -> Self {
+        self.pending = self.pending.wrapping_shr(word as u32) | word;
+        self.pending_bits = self.pending_bits.wrapping_add(word);
+        self
     }
 
-    /// Due before more than 56 bits have been added.
-    #[inline]
-    fn flush(&mut self, bytes: &mut [u8]) {
-        bytes[self.size..self.size + 8].copy_from_slice(&self.pending.to_le_bytes());
-        self.size += self.pending_bits as usize / 8;
-        self.pending >>= self.pending_bits & !7;
-        self.pending_bits &= 7;
+    #[inline(always)]
+    fn flush(self, bytes: &mut [u8]) -> Self {
+        let (size, count) = (self.size, u32::from(self.pending_bits as u8));
+        bytes[size..][..8].copy_from_slice(&self.pending.wrapping_shr(count.wrapping_neg()).to_le_bytes());
+        Self { size: size + count as usize / 8, pending_bits: self.pending_bits % 8, ..self }
     }
 }
 
 impl Bits {
     pub fn after(bytes: Vec<u8>) -> Self {
-        Self { cursor: Cursor { size: bytes.len(), pending: 0, pending_bits: 0 }, bytes }
+        Self { cursor: Cursor { size: bytes.len(), ..Cursor::default() }, bytes, end_of_block: None }
     }
 
     pub fn size(&self) -> usize {
@@ -62,40 +76,50 @@ impl Bits {
     }
 
     fn reserve(&mut self, bytes: usize) {
-        self.bytes.resize(self.bytes.len().max(self.cursor.size + bytes + 16), 0);
+        self.bytes.resize(self.bytes.len().max(self.size() + bytes + 16), 0);
     }
 
     fn put(&mut self, word: Word) {
         self.reserve(8);
-        self.cursor.add(word);
-        self.cursor.flush(&mut self.bytes);
+        self.cursor = self.cursor.add(packed(word)).flush(&mut self.bytes);
+    }
+
+    fn end_block(&mut self) {
+        self.end_of_block.take().into_iter().for_each(|word| self.put(word));
     }
 
     /// Ends the stream with an empty last block in the fixed code, and fills its last byte.
     pub fn finish(mut self) -> Vec<u8> {
+        self.end_block();
         self.put(Word(0b011, 3 + 7 + 7));
-        self.bytes.truncate(self.cursor.size);
+        self.bytes.truncate(self.size());
         self.bytes
     }
 }
 
 /// Has a word for every symbol, so that it can write batches that it was not made for.
 pub struct Code {
-    symbols: [Word; SYMBOLS],
-    /// By match length, with its extra bits.
-    lengths: [Word; MAX_LENGTH + 1],
-    distances: [Word; DISTANCE_SYMBOLS],
+    /// By parsed symbol, packed, with any extra bits.
+    words: Box<[u64; 1 << 16]>,
 }
 
 impl Code {
-    /// Makes the code that suits these steps, and writes the header that declares it.
-    pub fn start_block(csv: &[u8], steps: &[Step], bits: &mut Bits) -> Self {
+    pub fn new() -> Self {
+        Self { words: vec![0; 1 << 16].try_into().unwrap_or_else(|_| Box::new([0; _])) }
+    }
+
+    /// Becomes the code that suits these symbols, and writes the header that declares it.
+    pub fn start_block(&mut self, parsed: &[[u8; 2]], bits: &mut Bits) {
+        bits.end_block();
         let (mut counts, mut distance_counts) = ([0; SYMBOLS], [0; DISTANCE_SYMBOLS]);
-        for (literals, step) in with_literals(csv, steps) {
-            literals.iter().for_each(|byte| counts[usize::from(*byte)] += 1);
-            if step.length > 0 {
-                counts[length_symbol(step.length.into()).0] += 1;
-                distance_counts[distance_symbol(step.distance).0] += 1;
+        for symbol in parsed {
+            match Symbol::of(*symbol) {
+                Symbol::Byte(byte) => counts[usize::from(byte)] += 1,
+                Symbol::Pair(first, second) => {
+                    [first, second].into_iter().for_each(|byte| counts[usize::from(byte)] += 1)
+                }
+                Symbol::Length(length) => counts[length_symbol(length).0] += 1,
+                Symbol::Distance(distance) => distance_counts[distance_symbol(distance).0] += 1,
             }
         }
         let (symbols, distances) = (huffman(counts), huffman(distance_counts));
@@ -104,53 +128,44 @@ impl Code {
         // The lengths themselves take four bits each. The three symbols for runs come first, and go unused.
         (0..19).for_each(|place| bits.put(Word(if place < 3 { 0 } else { 4 }, 3)));
         symbols.iter().chain(&distances).for_each(|word| bits.put(Word(word.1.reverse_bits() >> 28, 4)));
-        let lengths = std::array::from_fn(|length| match length {
-            ..3 => Word::default(),
-            _ => followed_by(&symbols, length_symbol(length)),
-        });
-        Self { symbols, lengths, distances }
+        let mut set = |symbol: u32, word: Word| self.words[usize::from(symbol as u16)] = packed(word);
+        for (first, word) in (0..).zip(&symbols[..END_OF_BLOCK]) {
+            set(first, *word);
+        }
+        for (second, next) in (0..128).zip(&symbols).skip(1) {
+            (0..128).zip(&symbols).for_each(|(first, word)| set(second << 8 | first, word.then(*next)));
+        }
+        for length in 3..=MAX_LENGTH {
+            set(symbol::of_length(length), followed_by(&symbols, length_symbol(length)));
+        }
+        for distance in 1..=MAX_DISTANCE {
+            set(symbol::of_distance(distance), followed_by(&distances, distance_symbol(distance)));
+        }
+        bits.end_of_block = Some(symbols[END_OF_BLOCK]);
     }
 
-    pub fn write(&self, csv: &[u8], steps: &[Step], bits: &mut Bits) {
-        bits.reserve(2 * csv.len());
+    #[simd]
+    pub fn write<S: Simd>(&self, _: S, parsed: &[[u8; 2]], bits: &mut Bits) {
+        bits.reserve(4 * parsed.len());
         let (mut cursor, bytes) = (bits.cursor, &mut bits.bytes[..]);
-        let mut at = 0;
-        for step in steps {
-            let end = at + step.literals as usize;
-            // Four at a time and without a branch for the last few, whose number cannot be predicted.
-            while at < end {
-                let word = |offset: usize, byte: u8| {
-                    let (Word(bits, count), mask) =
-                        (self.symbols[usize::from(byte)], u32::from(at + offset < end).wrapping_neg());
-                    Word(bits & mask, count & mask)
-                };
-                let [a, b, c, d] = *csv[at..].first_chunk().unwrap_or(&[0; 4]);
-                cursor.add(self.symbols[usize::from(a)].then(word(1, b)));
-                cursor.add(word(2, c).then(word(3, d)));
-                cursor.flush(bytes);
-                at += 4;
+        let word = |symbol: &[u8; 2]| self.words[usize::from(u16::from_le_bytes(*symbol))];
+        let (fours, rest) = parsed.as_chunks();
+        for four @ [a, b, c, d] in fours {
+            let all = cursor.add(word(a)).add(word(b)).add(word(c)).add(word(d));
+            if all.pending_bits as u8 <= MAX_PENDING_BITS {
+                cursor = all.flush(bytes);
+                continue;
             }
-            if step.length > 0 {
-                cursor.add(self.lengths[usize::from(step.length)]);
-                cursor.add(followed_by(&self.distances, distance_symbol(step.distance)));
-                cursor.flush(bytes);
+            std::hint::cold_path();
+            for symbol in four {
+                cursor = cursor.add(word(symbol)).flush(bytes);
             }
-            at = end + usize::from(step.length);
+        }
+        for symbol in rest {
+            cursor = cursor.add(word(symbol)).flush(bytes);
         }
         bits.cursor = cursor;
     }
-
-    pub fn end_block(&self, bits: &mut Bits) {
-        bits.put(self.symbols[END_OF_BLOCK]);
-    }
-}
-
-fn with_literals<'a>(csv: &'a [u8], steps: &'a [Step]) -> impl Iterator<Item = (&'a [u8], &'a Step)> {
-    steps.iter().scan(0, |at, step| {
-        let literals = &csv[*at..*at + step.literals as usize];
-        *at += literals.len() + usize::from(step.length);
-        Some((literals, step))
-    })
 }
 
 #[inline]
@@ -166,14 +181,14 @@ fn range_of(value: u32, step: u32) -> (usize, Word) {
     (((extra_bits << step) + (value >> extra_bits)) as usize, Word(value & ((1 << extra_bits) - 1), extra_bits))
 }
 
-fn length_symbol(length: usize) -> (usize, Word) {
-    let (range, extra) = if length == MAX_LENGTH { (28, Word::default()) } else { range_of(length as u32 - 3, 2) };
+fn length_symbol(length: u32) -> (usize, Word) {
+    let (range, extra) = if length == MAX_LENGTH { (28, Word::default()) } else { range_of(length - 3, 2) };
     (END_OF_BLOCK + 1 + range, extra)
 }
 
 #[inline]
-fn distance_symbol(distance: u16) -> (usize, Word) {
-    range_of(u32::from(distance) - 1, 1)
+fn distance_symbol(distance: u32) -> (usize, Word) {
+    range_of(distance - 1, 1)
 }
 
 /// The canonical code for these counts.
