@@ -88,14 +88,13 @@ impl ClickHouse {
     ) -> Result<Reader<'a>> {
         let needs_final = source.storage == Storage::View { hides_merging: true };
         let harms = [
-            (Harm::Final, source.merging.is_some()),
+            (Harm::Final, source.merging.is_some() || needs_final),
             (Harm::Distributed, !source.has_parts()),
             (Harm::Json, layout.columns.iter().any(|column| column.kind == RedshiftType::Super)),
         ];
         self.pins.check(&harms.iter().filter(|(_, applies)| *applies).map(|(harm, _)| *harm).collect_vec())?;
         let mut client = self.bulk.clone();
         if needs_final {
-            self.pins.check(&[Harm::Final])?;
             if !self.pins.can_set("final") {
                 return Err(Error::failed(
                     "this view may show unmerged rows, and a `readonly = 1` user cannot set `final`",

@@ -106,7 +106,7 @@ pub struct Staging {
     pub region: Option<Text>,
     /// Encrypt staged files with this KMS key.
     pub kms_key: Option<Text>,
-    /// The size of a staged file, in MB; 8 if not given.
+    /// The size of a staged file, in MB; 4 if not given.
     pub file_mb: Option<NonZeroU16>,
     /// How much of the source is read, retried and resumed as one piece, in MB; 256 if not given.
     pub chunk_mb: Option<NonZeroU64>,

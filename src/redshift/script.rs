@@ -208,13 +208,20 @@ impl Publication<'_> {
             && (0..self.layout.columns.len()).all(|index| self.value(index) == self.landed(index))
     }
 
-    pub fn copy(&self, access: &CopyAccess) -> Result<String> {
-        let (table, columns) = if self.copies_to_target() {
+    /// The table that COPY fills, and its name for each exported column.
+    fn landing(&self) -> (&TableName, Vec<String>) {
+        if self.copies_to_target() {
             (&self.destination.target, self.column_names())
         } else {
-            (&self.destination.raw, vec![])
-        };
-        access.copy(&table.in_redshift(), &columns, &self.attachments.manifest, Some(self.null_marker))
+            (&self.destination.raw, self.shapes.raw.iter().map(|column| quote::name(&column.name)).collect())
+        }
+    }
+
+    pub fn copy(&self, access: &CopyAccess) -> Result<String> {
+        let (table, columns) = self.landing();
+        // The raw table has just these columns, and a wide one has no room to list them.
+        let listed = if *table == self.destination.raw { &[] } else { &columns[..] };
+        access.copy(&table.in_redshift(), listed, &self.attachments.manifest, Some(self.null_marker))
     }
 
     fn transaction(&self, access: &CopyAccess, locks: bool, rebuilds: &[String]) -> Result<Vec<String>> {
@@ -244,9 +251,7 @@ impl Publication<'_> {
             .filter(|key| key.is_declared)
             .flat_map(|key| &key.columns)
             .filter_map(|name| layout.index_of(name));
-        let landed_name = |index: usize| {
-            if self.copies_to_target() { &layout.columns[index].name } else { &self.shapes.raw[index].name }
-        };
+        let (landing, landed_names) = self.landing();
         let odd_floats = (0..layout.columns.len())
             .filter(|index| layout.columns[*index].kind.is_float() && self.staged.column(*index).needs_cast);
         template!("redshift/publish_begin.sql").statements(context! {
@@ -257,9 +262,9 @@ impl Publication<'_> {
             revision => previous.map(|recorded| quote::text(&recorded.revision)),
             create_raw => is_reshaped.then(|| ddl::create_raw(&destination.raw, &self.shapes.raw)).transpose()?,
             copy => (self.staged.rows > 0).then(|| self.copy(access)).transpose()?,
-            landing => if self.copies_to_target() { &destination.target } else { &destination.raw }.in_redshift(),
+            landing => landing.in_redshift(),
             rows => self.staged.rows,
-            unique_key => key.map(|index| quote::name(landed_name(index))).collect_vec(),
+            unique_key => key.map(|index| landed_names[index].clone()).collect_vec(),
             odd_floats => odd_floats.map(|index| context! { text => self.landed(index), value => self.value(index) }).collect_vec(),
         })
     }

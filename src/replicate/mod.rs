@@ -6,6 +6,7 @@ mod connect;
 mod export;
 mod inventory;
 mod load;
+mod loading;
 mod outlook;
 mod prepare;
 mod preview;

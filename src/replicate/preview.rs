@@ -5,7 +5,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::export::direct_target;
-use super::load::{Load, MANIFEST};
+use super::load::Load;
+use super::loading::MANIFEST;
 use super::outlook::Outlook;
 use super::prepare::Prepared;
 use super::run::{Run, TABLES_AT_ONCE};
