@@ -31,11 +31,13 @@ pub struct NativeReader {
     rows_read: u64,
     /// The greatest value so far in the last column, which is zero but in the query's last row.
     rows_sent: u64,
+    /// The size of each column in the last block, which the next one is likely to match.
+    sizes: Vec<usize>,
 }
 
 impl NativeReader {
     pub fn new(cursor: BytesCursor, timeout: Duration) -> Self {
-        Self { cursor, chunk: Bytes::new(), timeout, rows_read: 0, rows_sent: 0 }
+        Self { cursor, chunk: Bytes::new(), timeout, rows_read: 0, rows_sent: 0, sizes: Vec::new() }
     }
 
     /// The turn to read is given up when the last block has come.
@@ -128,11 +130,12 @@ impl NativeReader {
         }
         let (count, rows) = (self.varint().await?, self.varint().await?);
         let mut columns = Vec::new();
-        for _ in 0..count {
+        for index in 0..count {
             self.name().await?;
             let type_name = self.name().await?;
-            columns.push(self.column(&type_name, rows).await?);
+            columns.push(self.column(&type_name, rows, self.sizes.get(index).copied().unwrap_or(0)).await?);
         }
+        self.sizes = columns.iter().map(|column| column.values.size()).collect();
         let Some(BlockColumn { values: Values::Fixed { data: counts, .. }, .. }) = columns.pop() else {
             return Err(garbled());
         };
@@ -142,7 +145,7 @@ impl NativeReader {
         Ok(Block { rows, columns })
     }
 
-    async fn column(&mut self, type_name: &str, rows: usize) -> Result<BlockColumn> {
+    async fn column(&mut self, type_name: &str, rows: usize, likely_size: usize) -> Result<BlockColumn> {
         let kind = T::parse(type_name).map_err(|_| garbled())?;
         let (kind, is_nullable) = kind.unwrapped();
         let is_dictionary = match syntax::call(type_name) {
@@ -153,10 +156,10 @@ impl NativeReader {
         };
         if !is_dictionary || rows == 0 {
             let nulls = if is_nullable { Some(self.bytes(rows).await?) } else { None };
-            return Ok(BlockColumn::new(self.values(kind, rows).await?, nulls));
+            return Ok(BlockColumn::new(self.values(kind, rows, likely_size).await?, nulls));
         }
         let (_version, flags, size) = (self.word().await?, self.word().await?, self.word().await?);
-        let values = self.values(kind, size).await?;
+        let values = self.values(kind, size, likely_size).await?;
         if self.word().await? != rows {
             return Err(garbled());
         }
@@ -171,17 +174,21 @@ impl NativeReader {
         Ok(BlockColumn::new(values.pick(&indexes).ok_or_else(garbled)?, nulls))
     }
 
-    async fn values(&mut self, kind: &T, count: usize) -> Result<Values> {
+    async fn values(&mut self, kind: &T, count: usize, likely_size: usize) -> Result<Values> {
         let kind = match *kind {
-            T::String => return self.strings(count).await,
+            T::String => return self.strings(count, likely_size).await,
             T::Bool | T::Nothing => Fixed::Unsigned { bytes: 1 },
-            T::Integer { bits: bits @ ..=64, signed: false } => Fixed::Unsigned { bytes: bits as usize / 8 },
-            T::Integer { bits: bits @ ..=128, signed: true } => Fixed::Signed { bytes: bits as usize / 8 },
+            T::Integer { bits: bits @ (8 | 16 | 32 | 64), signed: false } => {
+                Fixed::Unsigned { bytes: bits as usize / 8 }
+            }
+            T::Integer { bits: bits @ (8 | 16 | 32 | 64 | 128), signed: true } => {
+                Fixed::Signed { bytes: bits as usize / 8 }
+            }
             T::Float { bits: 32 } => Fixed::Float32,
             T::Float { bits: 64 } => Fixed::Float64,
-            T::Decimal { precision: ..=9, scale } => Fixed::Decimal { bytes: 4, scale },
-            T::Decimal { precision: ..=18, scale } => Fixed::Decimal { bytes: 8, scale },
-            T::Decimal { precision: ..=38, scale } => Fixed::Decimal { bytes: 16, scale },
+            T::Decimal { precision: ..=9, scale: scale @ ..=9 } => Fixed::Decimal { bytes: 4, scale },
+            T::Decimal { precision: ..=18, scale: scale @ ..=18 } => Fixed::Decimal { bytes: 8, scale },
+            T::Decimal { precision: ..=38, scale: scale @ ..=38 } => Fixed::Decimal { bytes: 16, scale },
             T::Date => Fixed::Date { bytes: 2 },
             T::Date32 => Fixed::Date { bytes: 4 },
             T::DateTime => Fixed::Instant { bytes: 4, scale: 0 },
@@ -194,8 +201,9 @@ impl NativeReader {
         Ok(Values::Fixed { kind, data: self.bytes(count * kind.bytes()).await? })
     }
 
-    async fn strings(&mut self, count: usize) -> Result<Values> {
-        let (mut data, mut spans) = (Vec::new(), Vec::with_capacity(count.min(MAX_RESERVED)));
+    async fn strings(&mut self, count: usize, likely_size: usize) -> Result<Values> {
+        let (mut data, mut spans) =
+            (Vec::with_capacity(likely_size + likely_size / 8), Vec::with_capacity(count.min(MAX_RESERVED)));
         while spans.len() < count {
             let taken = short_strings(&self.chunk, count - spans.len(), &mut data, &mut spans);
             self.chunk.advance(taken);

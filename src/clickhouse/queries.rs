@@ -225,10 +225,8 @@ impl<'a> Queries<'a> {
         let table = self.source.table.in_clickhouse();
         // The primary index holds each part's first and last key, but serves only a query that needs no more.
         let leads = |ordinal: &Ordinal| self.layout.primary_key.first().is_some_and(|key| key.sql == ordinal.term.sql);
-        if cursor.is_none()
-            && position.as_ref().is_some_and(leads)
-            && ordinal.as_ref().is_some_and(|cursor| !leads(cursor))
-        {
+        let is_first = cursor.is_none() && matches!(parts, Some((_, [])));
+        if is_first && position.as_ref().is_some_and(leads) && ordinal.as_ref().is_some_and(|cursor| !leads(cursor)) {
             numbers[2] = format!("assumeNotNull((SELECT {} FROM {table} WHERE {condition}))", numbers[2]);
         }
         let context = context! { by_part => parts.is_some(), numbers, table, condition };

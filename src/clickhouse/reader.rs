@@ -31,7 +31,7 @@ use crate::retry::within;
 use crate::sql::template;
 
 /// A few blocks are in memory at a time, so their size is what bounds it.
-const BLOCK_BYTES: u64 = 2 << 20;
+const BLOCK_BYTES: u64 = 1_500_000;
 /// Names no more rows than fit in ClickHouse's default limit on query text.
 const NARROW_SKETCH: i64 = 6_000;
 

@@ -82,6 +82,8 @@ const PINS: &[(&str, &str, Harm)] = &[
     ("max_expanded_ast_elements", "10000000", Nothing),
     ("http_zlib_compression_level", "1", Nothing),
     ("cancel_http_readonly_queries_on_client_close", "1", Nothing),
+    // With this cache, a block is a whole granule, whatever `max_block_size` says.
+    ("use_query_condition_cache", "0", Nothing),
 ];
 
 /// A row of `system.settings`.

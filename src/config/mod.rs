@@ -106,7 +106,7 @@ pub struct Staging {
     pub region: Option<Text>,
     /// Encrypt staged files with this KMS key.
     pub kms_key: Option<Text>,
-    /// The size of a staged file, in MB; 4 if not given.
+    /// The size of a staged file, in MB; 8 if not given.
     pub file_mb: Option<NonZeroU16>,
     /// How much of the source is read, retried and resumed as one piece, in MB; 256 if not given.
     pub chunk_mb: Option<NonZeroU64>,
@@ -193,7 +193,7 @@ impl ClickHouse {
 
 impl Staging {
     pub fn file_bytes(&self) -> usize {
-        self.file_mb.map_or(4, |mb| usize::from(mb.get().min(1024))) << 20
+        self.file_mb.map_or(8, |mb| usize::from(mb.get().min(1024))) << 20
     }
 
     pub fn chunk_bytes(&self) -> u64 {

@@ -24,6 +24,12 @@ pub enum Values {
 /// Blanks after the last text, so that a reader can copy whole pieces of this size.
 pub const TEXT_PADDING: usize = 128;
 
+impl Block {
+    pub fn size(&self) -> usize {
+        self.columns.iter().map(|column| column.values.size()).sum()
+    }
+}
+
 impl BlockColumn {
     pub fn new(mut values: Values, nulls: Option<Vec<u8>>) -> Self {
         // ClickHouse may leave any text at all behind a NULL.
@@ -40,6 +46,11 @@ impl Values {
     pub fn text(mut data: Vec<u8>, spans: Vec<Range<usize>>) -> Self {
         data.resize(data.len() + TEXT_PADDING, b' ');
         Self::Text { data, spans }
+    }
+
+    pub fn size(&self) -> usize {
+        let (Self::Fixed { data, .. } | Self::Text { data, .. }) = self;
+        data.len()
     }
 
     /// The values at these indexes of a dictionary; none if one is past its end.

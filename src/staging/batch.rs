@@ -15,14 +15,14 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Starts over, given the most bytes that each row may take with its separators.
+    /// Starts over, given the most bytes that each row may take with its separators and `CELL_BYTES` to spare.
     pub fn start(&mut self, rooms: &[usize]) {
         let mut size = 0;
         self.rows = rooms.len();
         self.edges.clear();
         self.edges.extend(rooms.iter().map(|room| {
             let start = size;
-            size += room + CELL_BYTES;
+            size += room;
             start as u32
         }));
         self.slots.resize(size.max(self.slots.len()), 0);

@@ -2,9 +2,8 @@
 
 use fearless_simd::{Level, dispatch};
 
-use super::batch::Batch;
+use super::batch::{Batch, CELL_BYTES};
 use super::field::Field;
-use super::gzip::{Compressor, GzipFile};
 use crate::error::{Error, Kind, Result};
 use crate::model::block::{Block, BlockColumn, Values};
 use crate::model::redshift_type::MAX_ROW_BYTES;
@@ -12,7 +11,7 @@ use crate::model::staged::{ColumnFacts, Staged};
 use crate::plan::layout::Layout;
 
 /// The room for one batch's rows: small enough to stay in cache.
-const BATCH_BYTES: usize = 192 << 10;
+const BATCH_BYTES: usize = 256 << 10;
 /// A very wide table gets more, or each column's loop would run for only a few rows.
 const BATCH_BYTES_PER_COLUMN: usize = 2 << 10;
 
@@ -38,13 +37,12 @@ pub struct Encoder {
     format: RowFormat,
     facts: Staged,
     batch: Batch,
-    compressor: Compressor,
 }
 
 impl Encoder {
     pub fn new(format: RowFormat) -> Self {
         let facts = Staged { columns: vec![ColumnFacts::default(); format.byte_limits.len()], ..Staged::default() };
-        Self { format, facts, batch: Batch::default(), compressor: Compressor::new(Level::new()) }
+        Self { format, facts, batch: Batch::default() }
     }
 
     pub fn into_facts(self) -> Staged {
@@ -52,8 +50,8 @@ impl Encoder {
     }
 
     /// An unfit value is only noticed here. ClickHouse is then asked which, and how many.
-    pub fn encode(&mut self, block: &Block, file: &mut GzipFile) -> Result<()> {
-        let Self { format, facts, batch, compressor } = self;
+    pub fn encode(&mut self, block: &Block, on_batch: impl FnMut(&Batch) -> Result<()>) -> Result<()> {
+        let Self { format, facts, batch } = self;
         let (columns, flags) = (block.columns.split_at_checked(format.byte_limits.len()))
             .filter(|(_, flags)| flags.len() == format.flags.len())
             .ok_or_else(|| Error::new(Kind::Transient, "ClickHouse sent other columns than were asked for"))?;
@@ -74,7 +72,7 @@ impl Encoder {
             check_text(column, &format.null_marker)?;
             fields.push(field);
         }
-        write(&mut fields, block.rows, batch, |batch| compressor.write(batch, file))?;
+        write(&mut fields, block.rows, batch, on_batch)?;
         for (column, field) in facts.columns.iter_mut().zip(fields) {
             column.width = column.width.max(field.width as u32);
             column.needs_cast |= field.needs_cast;
@@ -85,11 +83,16 @@ impl Encoder {
 }
 
 /// Cuts a block's rows into batches.
-fn write(fields: &mut [Field], rows: usize, batch: &mut Batch, mut on_batch: impl FnMut(&Batch)) -> Result<()> {
+fn write(
+    fields: &mut [Field],
+    rows: usize,
+    batch: &mut Batch,
+    mut on_batch: impl FnMut(&Batch) -> Result<()>,
+) -> Result<()> {
     let mut rooms = vec![0; rows];
-    let common: usize = fields.iter().map(|field| field.room(&mut rooms)).sum();
+    let common = CELL_BYTES + fields.iter().map(|field| field.room(&mut rooms)).sum::<usize>();
     rooms.iter_mut().for_each(|room| *room += common);
-    // Even with every quote doubled, a row's room is less than three times its length.
+    // Such a row is too long even if it has no quote to double. Shorter ones are measured once written.
     if rooms.iter().any(|room| *room > 3 * MAX_ROW_BYTES) {
         return Err(unfit());
     }
@@ -107,7 +110,7 @@ fn write(fields: &mut [Field], rows: usize, batch: &mut Batch, mut on_batch: imp
         if room > MAX_ROW_BYTES && batch.row_lengths().any(|length| length as usize > MAX_ROW_BYTES) {
             return Err(unfit());
         }
-        on_batch(batch);
+        on_batch(batch)?;
         (start, room) = (end, 0);
     }
     Ok(())
@@ -164,10 +167,14 @@ mod tests {
     fn encode(rows: usize, columns: Vec<BlockColumn>, byte_limit: u32) -> Result<Vec<Vec<String>>> {
         let format =
             RowFormat { byte_limits: vec![byte_limit; columns.len()], flags: vec![], null_marker: b"~null".into() };
-        let mut file = GzipFile::new(Vec::new());
-        Encoder::new(format).encode(&Block { rows, columns }, &mut file)?;
-        let file = file.finish();
-        let reader = csv::ReaderBuilder::new().has_headers(false).from_reader(flate2::read::GzDecoder::new(&file[..]));
+        let mut csv = Vec::new();
+        Encoder::new(format).encode(&Block { rows, columns }, |batch| {
+            let size = csv.len();
+            let end = batch.join(&mut csv, size);
+            csv.truncate(end);
+            Ok(())
+        })?;
+        let reader = csv::ReaderBuilder::new().has_headers(false).from_reader(csv.as_slice());
         Ok(reader.into_deserialize().map(Result::unwrap).collect())
     }
 

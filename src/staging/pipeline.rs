@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
+use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
@@ -13,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Bucket;
 use super::encode::Encoder;
 pub use super::encode::RowFormat;
-use super::gzip::GzipFile;
+use super::gzip::{Compressor, GzipFile};
 use crate::error::{Error, Result};
 use crate::model::block::Block;
 use crate::model::staged::{Staged, StagedFile};
@@ -21,6 +22,10 @@ use crate::model::staged::{Staged, StagedFile};
 /// glibc returns a buffer this large to the system when it is freed, and would hoard a smaller one for
 /// each thread. Pages that are never written cost nothing.
 const ALWAYS_MAPPED: usize = 33 << 20;
+
+/// ClickHouse may send a whole granule as one block, whatever size is asked for. Of blocks this large,
+/// only one for each core is in memory.
+const BLOCK_BYTES_PER_CORE: usize = 8 << 20;
 
 /// Shared by all the tables of a run.
 #[derive(Clone)]
@@ -30,23 +35,24 @@ pub struct Pipeline {
     /// Each stream has one writer, and takes more from here while it has work for them.
     spare_writers: Arc<Semaphore>,
     uploads: Arc<Semaphore>,
+    block_bytes: Arc<Semaphore>,
 }
 
 /// For files. One that has been uploaded is used again, since fresh pages cost a fault each.
 struct Buffers {
     file_bytes: usize,
-    spare: Mutex<Option<Vec<u8>>>,
+    spare: Mutex<Vec<Vec<u8>>>,
 }
 
 impl Buffers {
     fn take(&self) -> Vec<u8> {
-        let spare = self.spare.lock().ok().and_then(|mut spare| spare.take());
+        let spare = self.spare.lock().ok().and_then(|mut spare| spare.pop());
         spare.unwrap_or_else(|| Vec::with_capacity(ALWAYS_MAPPED.max(2 * self.file_bytes)))
     }
 
     fn give_back(&self, file: Bytes) {
         if let (Ok(buffer), Ok(mut spare)) = (file.try_into_mut(), self.spare.lock()) {
-            *spare = Some(buffer.into());
+            spare.push(buffer.into());
         }
     }
 }
@@ -54,26 +60,33 @@ impl Buffers {
 /// Fills one file at a time. A file is a single gzip member, since COPY is not known to read more.
 struct Writer {
     encoder: Encoder,
+    compressor: Compressor,
     file: Option<GzipFile>,
     _permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Writer {
-    /// Returns the file once it is full.
-    fn write(&mut self, block: &Block, buffers: &Buffers) -> Result<Option<Vec<u8>>> {
-        let file = self.file.get_or_insert_with(|| GzipFile::new(buffers.take()));
-        self.encoder.encode(block, file)?;
-        Ok(self.file.take_if(|file| file.size() >= buffers.file_bytes).map(GzipFile::finish))
+    /// Blocks while too many files wait for S3, which in turn holds back the reader.
+    fn write(mut self, block: Block, buffers: &Buffers, full: &Sender<Vec<u8>>) -> Result<Self> {
+        self.encoder.encode(&block, |batch| {
+            self.compressor.write(batch, self.file.get_or_insert_with(|| GzipFile::new(buffers.take())));
+            let file = self.file.take_if(|file| file.size() >= buffers.file_bytes);
+            file.map_or(Ok(()), |file| full.blocking_send(file.finish()).map_err(stopped))
+        })?;
+        Ok(self)
     }
 }
 
 impl Pipeline {
     pub fn new(bucket: &Bucket, file_bytes: usize) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (spare_writers, uploads) =
-            (Arc::new(Semaphore::new(cores - 1)), Arc::new(Semaphore::new(2 * cores.max(2))));
-        let buffers = Arc::new(Buffers { file_bytes, spare: Mutex::default() });
-        Self { bucket: bucket.clone(), buffers, spare_writers, uploads }
+        Self {
+            bucket: bucket.clone(),
+            buffers: Arc::new(Buffers { file_bytes, spare: Mutex::default() }),
+            spare_writers: Arc::new(Semaphore::new(cores - 1)),
+            uploads: Arc::new(Semaphore::new(cores + 1)),
+            block_bytes: Arc::new(Semaphore::new(cores.max(2) * BLOCK_BYTES_PER_CORE)),
+        }
     }
 
     /// Stages every block, in files whose keys start with `stem`.
@@ -84,84 +97,82 @@ impl Pipeline {
         stem: String,
         on_rows: impl Fn(u64) + Send + 'static,
     ) -> Result<Staged> {
-        let run = Run {
-            pipeline: self.clone(),
-            stem,
-            staged: Staged::default(),
-            writing: JoinSet::new(),
-            uploading: JoinSet::new(),
+        let (this, (full, to_upload)) = (self.clone(), mpsc::channel(1));
+        let blocks = blocks.inspect_ok(move |block| on_rows(block.rows as u64));
+        let run = async move {
+            let (staged, files) = tokio::try_join!(this.write(blocks, format, full), this.upload(to_upload, stem))?;
+            Ok(Staged { files, ..staged })
         };
-        AbortOnDropHandle::new(tokio::spawn(run.drain(blocks, format, on_rows))).await?
+        AbortOnDropHandle::new(tokio::spawn(run)).await?
     }
-}
 
-struct Run {
-    pipeline: Pipeline,
-    stem: String,
-    staged: Staged,
-    writing: JoinSet<Result<(Writer, Option<Vec<u8>>)>>,
-    uploading: JoinSet<Result<()>>,
-}
-
-impl Run {
-    async fn drain(
-        mut self,
+    async fn write(
+        &self,
         blocks: impl Stream<Item = Result<Block>>,
         format: RowFormat,
-        on_rows: impl Fn(u64),
+        full: Sender<Vec<u8>>,
     ) -> Result<Staged> {
-        let mut blocks = pin!(blocks);
-        while let Some(block) = blocks.try_next().await? {
-            if block.rows == 0 {
-                continue;
+        let (mut blocks, mut writing, mut last_size) = (pin!(blocks), JoinSet::new(), 0);
+        loop {
+            let room = self.block_bytes.clone().acquire_many_owned(last_size as u32).await.map_err(stopped)?;
+            let Some(block) = blocks.try_next().await? else { break };
+            last_size = block.size().min(BLOCK_BYTES_PER_CORE);
+            let writer = self.free_writer(&mut writing, &format).await?;
+            let (buffers, full) = (self.buffers.clone(), full.clone());
+            writing.spawn_blocking(move || {
+                let _room = room;
+                writer.write(block, &buffers, &full)
+            });
+        }
+        let mut staged = Staged::default();
+        while let Some(written) = writing.join_next().await {
+            let Writer { encoder, file, .. } = written??;
+            staged.absorb(encoder.into_facts());
+            if let Some(file) = file {
+                full.send(file.finish()).await.map_err(stopped)?;
             }
-            on_rows(block.rows as u64);
-            let (mut writer, buffers) = (self.free_writer(&format).await?, self.pipeline.buffers.clone());
-            self.writing.spawn_blocking(move || writer.write(&block, &buffers).map(|full| (writer, full)));
         }
-        while let Some(written) = self.writing.join_next().await {
-            let (mut writer, full) = written??;
-            let last = full.or_else(|| writer.file.take().map(GzipFile::finish));
-            self.staged.absorb(writer.encoder.into_facts());
-            self.upload(last).await?;
-        }
-        while let Some(uploaded) = self.uploading.join_next().await {
-            uploaded??;
-        }
-        Ok(self.staged)
+        Ok(staged)
     }
 
-    async fn free_writer(&mut self, format: &RowFormat) -> Result<Writer> {
-        let new = |permit| Writer { encoder: Encoder::new(format.clone()), file: None, _permit: permit };
-        let written = match self.writing.try_join_next() {
+    async fn free_writer(&self, writing: &mut JoinSet<Result<Writer>>, format: &RowFormat) -> Result<Writer> {
+        let new = |permit| {
+            let (encoder, compressor) = (Encoder::new(format.clone()), Compressor::default());
+            Ok(Writer { encoder, compressor, file: None, _permit: permit })
+        };
+        let written = match writing.try_join_next() {
             Some(written) => Some(written),
-            None if self.writing.is_empty() => None,
-            None => match self.pipeline.spare_writers.clone().try_acquire_owned() {
-                Ok(permit) => return Ok(new(Some(permit))),
-                Err(_) => self.writing.join_next().await,
+            None if writing.is_empty() => None,
+            None => match self.spare_writers.clone().try_acquire_owned() {
+                Ok(permit) => return new(Some(permit)),
+                Err(_) => writing.join_next().await,
             },
         };
-        let Some(written) = written else { return Ok(new(None)) };
-        let (writer, full) = written??;
-        self.upload(full).await?;
-        Ok(writer)
+        written.map_or_else(|| new(None), |written| written?)
     }
 
-    /// Waits while too many uploads are under way, which in turn holds back the reader.
-    async fn upload(&mut self, file: Option<Vec<u8>>) -> Result<()> {
-        let Some(body) = file.map(Bytes::from) else { return Ok(()) };
-        let permit =
-            self.pipeline.uploads.clone().acquire_owned().await.map_err(|error| Error::failed(error.to_string()))?;
-        while let Some(uploaded) = self.uploading.try_join_next() {
+    async fn upload(&self, mut to_upload: Receiver<Vec<u8>>, stem: String) -> Result<Vec<StagedFile>> {
+        let (mut files, mut uploading) = (Vec::new(), JoinSet::<Result<()>>::new());
+        while let Some(body) = to_upload.recv().await.map(Bytes::from) {
+            let permit = self.uploads.clone().acquire_owned().await.map_err(stopped)?;
+            while let Some(uploaded) = uploading.try_join_next() {
+                uploaded??;
+            }
+            let (key, Self { bucket, buffers, .. }) = (format!("{stem}-{}.csv.gz", files.len()), self.clone());
+            files.push(StagedFile { key: key.clone(), bytes: body.len() as u64 });
+            uploading.spawn(async move {
+                let _permit = permit;
+                bucket.put(&key, body.clone()).await.map(|()| buffers.give_back(body))
+            });
+        }
+        while let Some(uploaded) = uploading.join_next().await {
             uploaded??;
         }
-        let key = format!("{}-{}.csv.gz", self.stem, self.staged.files.len());
-        self.staged.files.push(StagedFile { key: key.clone(), bytes: body.len() as u64 });
-        let Pipeline { bucket, buffers, .. } = self.pipeline.clone();
-        self.uploading.spawn(async move {
-            let _permit = permit;
-            bucket.put(&key, body.clone()).await.map(|()| buffers.give_back(body))
-        });
-        Ok(())
+        Ok(files)
     }
+}
+
+/// Never seen by a user: whatever stopped the uploads is reported instead.
+fn stopped<E>(_: E) -> Error {
+    Error::failed("the uploads have stopped")
 }

@@ -30,9 +30,15 @@ static FOUR_DIGITS: [[u8; 4]; 10_000] = {
 pub fn prefix<const PIECE: usize>(rest: &[u8], length: usize, out: &mut [u8]) -> usize {
     match rest.first_chunk::<PIECE>() {
         Some(piece) if length <= PIECE => put(piece, out),
-        _ => put(&rest[..length], out),
+        _ => put_apart(&rest[..length], out),
     };
     length
+}
+
+/// Inlined, this copy and the one of fixed size would be merged into one call.
+#[inline(never)]
+fn put_apart(text: &[u8], out: &mut [u8]) -> usize {
+    put(text, out)
 }
 
 /// Text that has no quote of its own.

@@ -34,6 +34,7 @@ fn packed(Word(bits, count): Word) -> u64 {
 }
 
 /// The file so far. Its buffer runs ahead of `size`, so that a write is one store of eight bytes.
+#[derive(Default)]
 pub struct Bits {
     bytes: Vec<u8>,
     cursor: Cursor,

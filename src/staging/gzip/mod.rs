@@ -2,7 +2,7 @@
 //!
 //! A general compressor spends most of its time searching for repeats, byte by byte. In a table they
 //! are in the same few places in every row. So a trial on one batch finds those places, and the batches
-//! that follow look nowhere else. No crate takes such hints, or takes repeats to encode.
+//! that follow look only there, unless they hold free text. No crate takes such hints, or repeats to encode.
 
 mod code;
 mod parse;
@@ -60,11 +60,14 @@ pub struct Compressor {
     code: Code,
 }
 
-impl Compressor {
-    pub fn new(level: Level) -> Self {
-        Self { level, window: Window::new(), plan: Plan::default(), parser: Parser::new(), code: Code::new() }
+impl Default for Compressor {
+    fn default() -> Self {
+        let (window, parser, code) = (Window::new(), Parser::new(), Code::new());
+        Self { level: Level::new(), window, plan: Plan::default(), parser, code }
     }
+}
 
+impl Compressor {
     pub fn write(&mut self, batch: &Batch, file: &mut GzipFile) {
         dispatch!(self.level, simd => self.write_with(simd, batch, file));
     }
@@ -75,7 +78,7 @@ impl Compressor {
         window.advance(simd, batch, written);
         crc.update(window.batch_text());
         if plan.is_stale(window) {
-            *plan = Plan::learn(simd, window, batch, parser);
+            *plan = Plan::learn(simd, window, batch, parser, code);
         }
         let (symbols, size) = (parser.parse(simd, window, batch, &mut plan.probes, plan.scans), bits.size());
         if written == 0 || plan.batches.is_multiple_of(BATCHES_PER_CODE) {

@@ -41,37 +41,40 @@ impl Repeats {
     }
 }
 
-/// One look in each row, at a fixed offset from the start of a field. It compares with the last row
-/// that had the same key there. With a key of no bytes, that is the row above.
+/// Some bytes of every row, at a fixed offset from the start of a field.
+#[derive(Clone, Copy)]
+pub struct Key {
+    pub column: usize,
+    pub offset: i32,
+    pub bytes: u32,
+}
+
+/// One look in each row. It compares with the last row that had the same key, which for a key of no
+/// bytes is the row above.
 #[derive(Clone)]
 pub struct Probe {
-    column: usize,
-    offset: i32,
-    key_mask: u128,
+    key: Key,
     seen: Box<[u16; 1 << PROBE_BITS]>,
 }
 
 impl Probe {
-    pub fn new(column: usize, offset: i32, key_bytes: u32) -> Self {
-        let key_mask = u128::MAX.unbounded_shr(128 - 8 * key_bytes);
-        Self { column, offset, key_mask, seen: Box::new([0; _]) }
+    pub fn new(key: Key) -> Self {
+        Self { key, seen: Box::new([0; _]) }
     }
 
     #[simd]
     pub fn look<S: Simd>(&mut self, simd: S, window: &Window, batch: &Batch, found: &mut Repeats) {
-        let (text, passed, seen, key_mask) = (&window.text[..], window.passed, &mut *self.seen, self.key_mask);
+        let (text, passed, seen, key) = (&window.text[..], window.passed, &mut *self.seen, self.key);
+        let key_mask = u128::MAX.unbounded_shr(128 - 8 * key.bytes);
         found.starts.clear();
-        found.starts.extend(window.starts(batch, self.column).map(|start| start.wrapping_add_signed(self.offset)));
+        found.starts.extend(window.starts(batch, key.column).map(|start| start.wrapping_add_signed(key.offset)));
         found.ends.resize(found.starts.len(), 0);
         found.distances.resize(found.starts.len(), 0);
-        // In two loops, so that no comparison waits for the table.
-        for (at, distance) in found.starts.iter().zip(&mut found.distances) {
-            let key = u128::from_le_bytes(*bytes(text, *at)) & key_mask;
+        for (start, end, distance) in izip!(&mut found.starts, &mut found.ends, &mut found.distances) {
+            let key = u128::from_le_bytes(*bytes(text, *start)) & key_mask;
             let slot = slot_of(key as u64 ^ ((key >> 64) as u64).rotate_left(29), PROBE_BITS);
-            *distance = swap(&mut seen[slot], passed.wrapping_add(*at as u16));
-        }
-        for (start, end, distance) in izip!(&mut found.starts, &mut found.ends, &found.distances) {
-            Repeat { start: *start, end: *end, .. } = measure(simd, text, *start, *distance);
+            let back = swap(&mut seen[slot], passed.wrapping_add(*start as u16));
+            Repeat { start: *start, end: *end, distance: *distance } = measure(simd, text, *start, back);
         }
     }
 }

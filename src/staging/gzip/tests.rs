@@ -6,13 +6,16 @@ use itertools::Itertools;
 use proptest::prelude::*;
 
 use super::*;
+use crate::staging::batch::CELL_BYTES;
 use crate::staging::text::put;
 
 type Row = Vec<Vec<u8>>;
 
 fn batch_of(rows: &[Row]) -> Batch {
     let mut batch = Batch::default();
-    batch.start(&rows.iter().map(|row| row.iter().map(|field| field.len() + 1).sum()).collect_vec());
+    batch.start(
+        &rows.iter().map(|row| row.iter().map(|field| field.len() + 1).sum::<usize>() + CELL_BYTES).collect_vec(),
+    );
     for column in 0..rows[0].len() {
         batch.add_column(rows.iter(), |row, out| put(&[&row[column][..], b","].concat(), out));
     }
@@ -23,7 +26,7 @@ fn batch_of(rows: &[Row]) -> Batch {
 /// Returns their size.
 fn round_trip(files: &[Vec<Vec<Row>>]) -> usize {
     let write = |level: Level| {
-        let mut compressor = Compressor::new(level);
+        let mut compressor = Compressor { level, ..Compressor::default() };
         let write_file = |batches: &Vec<Vec<Row>>| {
             let mut file = GzipFile::new(b"what an earlier file has left".to_vec());
             batches.iter().for_each(|rows| compressor.write(&batch_of(rows), &mut file));

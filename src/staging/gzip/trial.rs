@@ -5,17 +5,18 @@ use std::collections::BinaryHeap;
 use fearless_simd::Simd;
 use itertools::{Itertools, izip};
 
+use super::code::{Bits, Code};
 use super::parse::Parser;
-use super::probe::{MIN_LENGTH, Probe, REACH, Repeats};
+use super::probe::{Key, MIN_LENGTH, Probe, REACH, Repeats};
 use super::window::{MAX_DISTANCE, START, Window};
 use crate::staging::batch::Batch;
 
 /// About what a repeat takes to write.
 const REPEAT_BITS: u32 = 15;
 /// What a probe must save in each row to be worth its time.
-const PROBE_WORTH_BITS: u32 = 3;
-/// A scan must save one symbol in this many.
-const SCAN_WORTH: usize = 16;
+const PROBE_WORTH_BITS: u32 = 4;
+/// A scan must save one byte in this many.
+const SCAN_WORTH: usize = 12;
 /// How many batches one plan serves.
 const FEWEST_BATCHES: usize = 64;
 const MOST_BATCHES: usize = 1_024;
@@ -36,16 +37,14 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn learn<S: Simd>(simd: S, window: &Window, batch: &Batch, parser: &mut Parser) -> Self {
-        let try_out = |probe: Probe| {
-            let mut found = Repeats::default();
-            probe.clone().look(simd, window, batch, &mut found);
-            (probe, found)
-        };
-        let candidates = candidates_for(batch).into_iter().map(try_out).collect_vec();
-        let probes = choose(window, batch, &candidates);
-        let mut symbols = |scans: bool| parser.parse(simd, window, batch, &mut probes.clone(), scans).len();
-        let (without, with) = (symbols(false), symbols(true));
+    pub fn learn<S: Simd>(simd: S, window: &Window, batch: &Batch, parser: &mut Parser, code: &mut Code) -> Self {
+        let probes = choose(window, batch, |key, found| Probe::new(key).look(simd, window, batch, found));
+        let [without, with] = [false, true].map(|scans| {
+            let (symbols, mut bits) = (parser.parse(simd, window, batch, &mut probes.clone(), scans), Bits::default());
+            code.start_block(symbols, &mut bits);
+            code.write(simd, symbols, &mut bits);
+            bits.size()
+        });
         Self {
             scans: with < without - without / SCAN_WORTH,
             probes,
@@ -73,29 +72,29 @@ impl Plan {
 }
 
 /// Keys at the start of each field, further into a long one, and before its end.
-fn candidates_for(batch: &Batch) -> Vec<Probe> {
-    let mut probes = Vec::new();
+fn candidates_for(batch: &Batch) -> Vec<Key> {
+    let mut keys = Vec::new();
     for column in 0..batch.columns() {
         let lengths = batch.starts(column).iter().zip(batch.starts(column + 1)).map(|(start, end)| end - start);
         let length = lengths.sum::<u32>() / batch.starts(column).len() as u32;
-        probes.extend([0, 4, 8, 16].map(|key_bytes| Probe::new(column, 0, key_bytes)));
+        keys.extend([0, 4, 8, 16].map(|bytes| Key { column, offset: 0, bytes }));
         for depth in (12..length.min(REACH + 9) as i32).step_by(4) {
-            probes.extend([8, 16].map(|key_bytes| Probe::new(column, depth - 8, key_bytes)));
-            probes.extend([8, 16].map(|key_bytes| Probe::new(column + 1, -depth, key_bytes)));
+            keys.extend([8, 16].map(|bytes| Key { column, offset: depth - 8, bytes }));
+            keys.extend([8, 16].map(|bytes| Key { column: column + 1, offset: -depth, bytes }));
         }
     }
-    probes
+    keys
 }
 
-/// Takes the best, and judges the rest by what they add to it. That can only fall, so most need no second look.
-fn choose(window: &Window, batch: &Batch, candidates: &[(Probe, Repeats)]) -> Vec<Probe> {
-    let worth = PROBE_WORTH_BITS * batch.starts(0).len() as u32;
-    let mut costs = Costs::new(window);
-    let mut queue: BinaryHeap<_> = candidates.iter().map(|(_, found)| costs.saving(found)).zip(0..).collect();
-    let mut chosen = Vec::new();
+/// Takes the best key, and judges the rest by what they add to it. That can only fall, so a key is
+/// tried again only when it might be the best.
+fn choose(window: &Window, batch: &Batch, mut look: impl FnMut(Key, &mut Repeats)) -> Vec<Probe> {
+    let (keys, worth) = (candidates_for(batch), PROBE_WORTH_BITS * batch.starts(0).len() as u32);
+    let (mut costs, mut found, mut chosen) = (Costs::new(window), Repeats::default(), Vec::new());
+    let mut queue: BinaryHeap<_> = (0..keys.len()).map(|index| (u32::MAX, index)).collect();
     while let Some((_, index)) = queue.pop().filter(|(saved, _)| *saved > worth) {
-        let (probe, found): &(Probe, Repeats) = &candidates[index];
-        let saved = costs.saving(found);
+        look(keys[index], &mut found);
+        let saved = costs.saving(&found);
         if saved <= worth || queue.peek().is_some_and(|(next, _)| saved < *next) {
             queue.push((saved, index));
             continue;
@@ -106,7 +105,7 @@ fn choose(window: &Window, batch: &Batch, candidates: &[(Probe, Repeats)]) -> Ve
                 (place, hits) = (place + i64::from(*start) - i64::from(row_start), hits + 1);
             }
         }
-        chosen.push((place / hits.max(1), probe.clone()));
+        chosen.push((place / hits.max(1), Probe::new(keys[index])));
     }
     chosen.into_iter().sorted_by_key(|(place, _)| *place).map(|(_, probe)| probe).collect()
 }
