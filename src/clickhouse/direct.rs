@@ -4,10 +4,11 @@ use itertools::Itertools;
 use minijinja::context;
 
 use super::errors::{MARKER_TAKEN, UNFIT};
+use super::parts::Texts;
 use super::settings::Harm;
-use super::{Reader, on_node};
+use super::{ClickHouse, Reader, on_node};
 use crate::error::{Error, Kind, Result};
-use crate::model::name::own;
+use crate::model::name::{TableName, own};
 use crate::model::quote::clickhouse as quote;
 use crate::model::redshift_type::RedshiftType;
 use crate::model::staged::Staged;
@@ -24,6 +25,32 @@ pub struct DirectTarget<'a> {
     pub named_collection: Option<&'a str>,
     pub role: Option<&'a str>,
     pub null_marker: &'a str,
+}
+
+impl ClickHouse {
+    /// Refuses a server on which a Distributed table might give other rows or other values than here.
+    pub async fn check_equal(&self, other: &Self, table: &TableName, cluster: &str) -> Result<()> {
+        let [database, name, cluster] = [&table.schema, &table.table, cluster].map(quote::text);
+        let sql = template!("clickhouse/vantage.sql").statement(context! { database, table => name, cluster })?;
+        let vantage = async |server: &Self| {
+            let rows = server.rows(&sql).await.map_err(|error| match error.kind {
+                Kind::Denied => error.hint("`export_urls` needs READ ON REMOTE, and `readonly` unset."),
+                _ => error,
+            });
+            let rows = rows.map_err(|error| error.during(format!("ClickHouse at {}", server.address)))?;
+            let facts = rows.into_iter().flat_map(|Texts(facts)| facts);
+            Ok::<_, Error>(facts.chain([format!("{:?}", server.probes)]).collect_vec())
+        };
+        let (here, there) = tokio::try_join!(vantage(self), vantage(other))?;
+        let subjects = ["the servers of the cluster", "the table's engine", "its columns", "the time zone", "hashing"];
+        match subjects.iter().zip(here.iter().zip(&there)).find(|(_, (here, there))| here != there) {
+            None => Ok(()),
+            Some((subject, _)) => {
+                Err(Error::failed(format!("{} and {} differ in {subject}", self.address, other.address))
+                    .hint(format!("Give both the same {table}, or take that server out of `export_urls`.")))
+            }
+        }
+    }
 }
 
 impl Reader<'_> {

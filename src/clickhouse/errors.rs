@@ -1,6 +1,6 @@
 //! ClickHouse's errors arrive as text; this sorts them by what to do next.
 
-use crate::config;
+use crate::config::HttpUrl;
 use crate::error::{Error, Kind, with_causes};
 
 /// Raised by backhaul's own `throwIf` calls.
@@ -83,9 +83,9 @@ pub fn from_reply(reply: &str) -> Error {
 }
 
 /// Adds the likely cause to a failure of the first query.
-pub fn while_connecting(error: Error, config: &config::ClickHouse) -> Error {
+pub fn while_connecting(error: Error, url: &HttpUrl) -> Error {
     let says = |sign: &str| error.message.contains(sign);
-    let hint = if says("clickhouse-client") || matches!(config.url.0.port(), Some(9000 | 9440)) {
+    let hint = if says("clickhouse-client") || matches!(url.0.port(), Some(9000 | 9440)) {
         "That is ClickHouse's native port. Use its HTTP port: usually 8123, or 8443 with https://."
     } else if says("certificate") {
         "If a private authority signed the server's certificate, set `ca_file`."
@@ -94,7 +94,7 @@ pub fn while_connecting(error: Error, config: &config::ClickHouse) -> Error {
     } else if error.kind == Kind::Denied {
         "Check `user` and `password` under [clickhouse]."
     } else if error.kind == Kind::Unavailable {
-        "Check `url` under [clickhouse], and that this machine may reach it."
+        "Check that URL under [clickhouse], and that this machine may reach it."
     } else {
         return error;
     };

@@ -25,7 +25,7 @@ pub use self::direct::DirectTarget;
 pub use self::reader::Reader;
 use self::settings::Pins;
 pub use self::transport::Secrets;
-use crate::config::{self, Period};
+use crate::config::{self, HttpUrl, Period};
 use crate::error::{Error, Kind, Result};
 use crate::model::quote::clickhouse as quote;
 use crate::plan::recipe::Probes;
@@ -45,6 +45,7 @@ pub struct ClickHouse {
     retry: Retry,
     read_timeout: Duration,
     reads: Arc<Semaphore>,
+    address: String,
     node: String,
     views_database: String,
     /// Set once the user has turned out to lack the right to create views.
@@ -67,8 +68,8 @@ struct Session {
 struct Text(String);
 
 impl ClickHouse {
-    pub async fn connect(config: &config::ClickHouse, secrets: Secrets, retry: Retry) -> Result<Self> {
-        let client = transport::client(config, secrets)?;
+    pub async fn connect(config: &config::ClickHouse, url: &HttpUrl, secrets: Secrets, retry: Retry) -> Result<Self> {
+        let client = transport::client(config, url, secrets)?;
         let mut this = Self {
             bulk: client.clone(),
             client,
@@ -76,6 +77,7 @@ impl ClickHouse {
             retry,
             read_timeout: Period::or(config.timeout, Duration::from_secs(15 * 60)),
             reads: Arc::new(Semaphore::new(config.parallel_reads())),
+            address: url.host_and_port(),
             node: String::new(),
             views_database: config.views_database().into(),
             is_inline: AtomicBool::new(false),
@@ -83,11 +85,10 @@ impl ClickHouse {
             version: String::new(),
             probes: Probes::default(),
         };
-        let address = config.url.host_and_port();
         let session = this
             .session()
             .await
-            .map_err(|error| errors::while_connecting(error, config).during(format!("ClickHouse at {address}")))?;
+            .map_err(|error| errors::while_connecting(error, url).during(format!("ClickHouse at {}", this.address)))?;
         this.pins = Pins::new(&session.settings, config);
         this.pins.check_session()?;
         this.client = this.pins.apply(this.client);

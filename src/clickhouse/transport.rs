@@ -12,7 +12,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::tunnel::Tunnel;
-use crate::config::{self, Secret};
+use crate::config::{self, HttpUrl, Secret};
 use crate::error::{Error, Result};
 
 /// Older servers close an idle connection after three seconds.
@@ -26,8 +26,8 @@ pub struct Secrets {
     pub ssh_key: Option<Secret>,
 }
 
-pub fn client(config: &config::ClickHouse, secrets: Secrets) -> Result<Client> {
-    let https = HttpsConnectorBuilder::new().with_tls_config(tls(config)?).https_or_http().enable_http1();
+pub fn client(config: &config::ClickHouse, url: &HttpUrl, secrets: Secrets) -> Result<Client> {
+    let https = HttpsConnectorBuilder::new().with_tls_config(tls(config, url)?).https_or_http().enable_http1();
     let mut pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
     pool.pool_idle_timeout(POOL_IDLE_TIMEOUT).http1_max_buf_size(READ_BYTES);
     let client = match &config.ssh {
@@ -45,7 +45,7 @@ pub fn client(config: &config::ClickHouse, secrets: Secrets) -> Result<Client> {
     let login =
         BASE64_STANDARD.encode(format!("{}:{}", config.user(), secrets.password.as_ref().map_or("", Secret::reveal)));
     Ok(client
-        .with_url(config.url.0.as_str())
+        .with_url(url.0.as_str())
         .with_header("Authorization", format!("Basic {login}"))
         .with_product_info("backhaul", env!("CARGO_PKG_VERSION"))
         .with_compression(Compression::None)
@@ -62,9 +62,9 @@ pub fn compression(config: &config::ClickHouse) -> Compression {
     }
 }
 
-fn tls(config: &config::ClickHouse) -> Result<rustls::ClientConfig> {
+fn tls(config: &config::ClickHouse, url: &HttpUrl) -> Result<rustls::ClientConfig> {
     let mut roots = rustls::RootCertStore::empty();
-    if config.url.0.scheme() == "https" {
+    if url.0.scheme() == "https" {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
     if let Some(path) = config.ca_file.as_deref() {

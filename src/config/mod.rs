@@ -52,7 +52,10 @@ pub struct ClickHouse {
     pub ca_file: Option<Text>,
     /// The database for FINAL views; `backhaul` if not given.
     pub views_database: Option<Text>,
-    /// How many queries may read rows at once; 2 if not given.
+    /// Servers of the cluster that share the direct export of a Distributed table.
+    #[serde(default)]
+    pub export_urls: Vec<HttpUrl>,
+    /// How many queries may read rows at once, on each server; 2 if not given.
     pub parallel_reads: Option<NonZeroU16>,
     /// The most threads for each query; the user's own setting if not given.
     pub max_threads: Option<NonZeroU16>,

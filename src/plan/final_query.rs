@@ -16,7 +16,7 @@ use crate::sql::template;
 pub fn final_query(source: &Source, merging: &Merging) -> Result<String> {
     let table = source.table.in_clickhouse();
     let columns = source.columns.iter().map(|column| quote::name(&column.name)).collect_vec();
-    let Storage::Pieces { sample, is_buffer } = &source.storage else {
+    let Storage::Pieces { sample, is_buffer, .. } = &source.storage else {
         return template!("clickhouse/final.sql").statement(context! { table, columns });
     };
     let key = if source.sorting_key.is_empty() { "'all'".into() } else { source.sorting_key.join(", ") };

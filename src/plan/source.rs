@@ -42,6 +42,8 @@ pub enum Storage {
     Pieces {
         sample: TableName,
         is_buffer: bool,
+        /// For a Distributed table.
+        cluster: Option<String>,
     },
     /// `hides_merging`: it would show unmerged rows unless the query sets `final`.
     View {
@@ -141,7 +143,7 @@ fn resolve(name: &TableName, catalog: &Catalog, depth: usize) -> Result<Source> 
         (Engine::Merge { .. }, []) => Ok(own),
         (_, []) => Err(Error::failed(format!("the table beneath this {} table is not visible", table.engine))
             .hint("Its engine decides which rows count, so grant SELECT on it (and READ ON REMOTE, if it is on other servers).")),
-        (engine, [first, ..]) => over_pieces(own, first, &beneath, matches!(engine, Engine::Buffer(_))),
+        (engine, [first, ..]) => over_pieces(own, first, &beneath, engine),
     }
 }
 
@@ -159,7 +161,7 @@ fn hides_merging(view: &SourceTable, beneath: &[Source]) -> bool {
         || syntax::functions(&view.view_query).iter().any(|function| INDIRECT_READS.contains(&function.as_str()))
 }
 
-fn over_pieces(own: Source, first: &Source, pieces: &[Source], is_buffer: bool) -> Result<Source> {
+fn over_pieces(own: Source, first: &Source, pieces: &[Source], engine: Engine) -> Result<Source> {
     let alike = |piece: &Source| {
         piece.merging == first.merging && (first.merging.is_none() || piece.sorting_key == first.sorting_key)
     };
@@ -187,9 +189,11 @@ fn over_pieces(own: Source, first: &Source, pieces: &[Source], is_buffer: bool) 
     if pieces.iter().any(|piece| matches!(piece.storage, Storage::View { .. })) {
         return Ok(Source { storage: Storage::View { hides_merging: pieces.iter().any(Source::needs_final) }, ..own });
     }
+    let is_buffer = matches!(engine, Engine::Buffer(_));
+    let cluster = if let Engine::Distributed { cluster, .. } = engine { Some(cluster) } else { None };
     Ok(Source {
         engine: format!("{} over {}", own.engine, first.engine),
-        storage: Storage::Pieces { sample: first.table.clone(), is_buffer },
+        storage: Storage::Pieces { sample: first.table.clone(), is_buffer, cluster },
         merging: first.merging.clone(),
         sorting_key: first.sorting_key.clone(),
         primary_key: first.primary_key.clone(),

@@ -5,7 +5,7 @@ use futures_util::{StreamExt, stream};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::export::direct_target;
+use super::export::{direct_target, export_readers};
 use super::prepare::Prepared;
 use super::{Connections, Selection, Table, aws, connect_clickhouse};
 use crate::clickhouse::ClickHouse;
@@ -213,12 +213,14 @@ async fn check_table(
     let reader = clickhouse.reader(&table.source, &prepared.layout, None)?;
     reader.try_export().await?;
     if let Some(connections) = connections.filter(|_| table.options.export == Some(Export::Direct)) {
-        reader.check_direct()?;
-        let key = format!("work/check/{}.csv.gz", uuid::Uuid::new_v4().simple());
-        reader
-            .export_directly(&Scope::default(), "1", &Staged::default(), &direct_target(connections, &key, "~"))
-            .await?;
-        connections.bucket.delete(&[key]).await?;
+        let others = export_readers(connections, table, &prepared.layout).await?;
+        for reader in if others.is_empty() { vec![reader] } else { others } {
+            reader.check_direct()?;
+            let key = format!("work/check/{}.csv.gz", uuid::Uuid::new_v4().simple());
+            let target = direct_target(connections, &key, "~");
+            reader.export_directly(&Scope::default(), "1", &Staged::default(), &target).await?;
+            connections.bucket.delete(&[key]).await?;
+        }
     }
     Ok(())
 }

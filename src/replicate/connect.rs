@@ -7,9 +7,11 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, SdkConfig};
 use aws_sdk_s3::config::StalledStreamProtectionConfig;
+use futures_util::future::try_join_all;
+use tokio::sync::OnceCell;
 
 use crate::clickhouse::{ClickHouse, Secrets};
-use crate::config::{self, Config, Secret, Text};
+use crate::config::{self, Config, HttpUrl, Secret, Text};
 use crate::error::{Error, Kind, Result};
 use crate::redshift::Redshift;
 use crate::retry::{Retry, aws_error, within};
@@ -21,6 +23,7 @@ pub struct Connections<'a> {
     pub redshift: Redshift,
     pub bucket: Bucket,
     pub pipeline: Pipeline,
+    export_servers: OnceCell<Vec<ClickHouse>>,
 }
 
 impl<'a> Connections<'a> {
@@ -37,7 +40,15 @@ impl<'a> Connections<'a> {
             redshift: Redshift::new(aws, config),
             pipeline: Pipeline::new(&bucket, config.staging.file_bytes()),
             bucket,
+            export_servers: OnceCell::new(),
         }
+    }
+
+    /// Those of `export_urls`. They are reached only once a table has rows for them.
+    pub(super) async fn export_servers(&self) -> Result<&[ClickHouse]> {
+        let urls = &self.config.clickhouse.export_urls;
+        let connect = || try_join_all(urls.iter().map(|url| connect_clickhouse_at(self.config, url)));
+        Ok(self.export_servers.get_or_try_init(connect).await?)
     }
 }
 
@@ -72,13 +83,17 @@ pub async fn load_config(location: &str) -> Result<Config> {
 }
 
 pub async fn connect_clickhouse(config: &Config) -> Result<ClickHouse> {
+    connect_clickhouse_at(config, &config.clickhouse.url).await
+}
+
+async fn connect_clickhouse_at(config: &Config, url: &HttpUrl) -> Result<ClickHouse> {
     let (clickhouse, retry) = (&config.clickhouse, config.retry());
     let password = secret(clickhouse.password.as_ref(), clickhouse.password_secret.as_ref(), "password", retry).await?;
     let ssh_key = match &clickhouse.ssh {
         Some(ssh) => secret(ssh.key.as_ref(), ssh.key_secret.as_ref(), "key", retry).await?,
         None => None,
     };
-    ClickHouse::connect(clickhouse, Secrets { password, ssh_key }, retry).await
+    ClickHouse::connect(clickhouse, url, Secrets { password, ssh_key }, retry).await
 }
 
 /// What the file gives, or else a secret's text or the `field` of its JSON.

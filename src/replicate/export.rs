@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::outlook::{Content, Snapshot};
 use super::{Connections, Observer, Table};
-use crate::clickhouse::{DirectTarget, Reader};
+use crate::clickhouse::{ClickHouse, DirectTarget, Reader};
 use crate::config::Export;
 use crate::error::{Error, Kind, Result};
 use crate::model::area::Area;
@@ -17,7 +18,9 @@ use crate::model::catalog::Part;
 use crate::model::spans::Spans;
 use crate::model::staged::{Staged, StagedFile};
 use crate::plan::chunks;
+use crate::plan::layout::Layout;
 use crate::plan::scope::Scope;
+use crate::plan::source::Storage;
 use crate::staging::{Folder, RowFormat};
 
 pub struct Exporter<'a> {
@@ -80,8 +83,14 @@ impl Exporter<'_> {
         finished: BTreeMap<usize, Staged>,
         records: bool,
     ) -> Result<Staged> {
+        if shipment.chunks.is_empty() {
+            return Ok(Staged::default());
+        }
+        let others = export_readers(self.connections, self.table, self.reader.queries.layout).await?;
+        let readers = if others.is_empty() { vec![self.reader] } else { others.iter().collect() };
         let stage_one = async |index: usize| {
-            let staged = self.connections.config.retry().run(|| self.stage_chunk(shipment, index)).await?;
+            let reader = readers[index % readers.len()];
+            let staged = self.connections.config.retry().run(|| self.stage_chunk(reader, shipment, index)).await?;
             if records {
                 shipment.folder.record_chunk(index, &staged).await?;
             }
@@ -92,7 +101,7 @@ impl Exporter<'_> {
         // One more than may read, so that the next chunk starts while the last one's files upload.
         let staged = pending
             .map(stage_one)
-            .buffer_unordered(self.connections.config.clickhouse.parallel_reads() + 1)
+            .buffer_unordered(self.connections.config.clickhouse.parallel_reads() * readers.len() + 1)
             .try_collect::<BTreeMap<_, _>>()
             .await;
         let staged = match staged {
@@ -113,23 +122,29 @@ impl Exporter<'_> {
         }))
     }
 
-    async fn stage_chunk(&self, shipment: Shipment<'_>, index: usize) -> Result<Staged> {
+    async fn stage_chunk(&self, reader: &Reader<'_>, shipment: Shipment<'_>, index: usize) -> Result<Staged> {
         let (observer, name) = (self.observer.clone(), self.table.source.name.to_string());
         let (chunk, stem) = (&shipment.chunks[index], shipment.folder.stem(index));
         if self.table.options.export == Some(Export::Direct) {
-            let staged = self.stage_directly(shipment, chunk, stem + ".csv.gz").await?;
+            let staged = self.stage_directly(reader, shipment, chunk, stem + ".csv.gz").await?;
             observer.moved(&name, staged.rows);
             return Ok(staged);
         }
-        let blocks = self.reader.blocks(shipment.scope, chunk, shipment.row_bytes).await?;
-        let format = RowFormat::new(self.reader.queries.layout, shipment.null_marker);
+        let blocks = reader.blocks(shipment.scope, chunk, shipment.row_bytes).await?;
+        let format = RowFormat::new(reader.queries.layout, shipment.null_marker);
         self.connections.pipeline.stage(blocks, format, stem, move |rows| observer.moved(&name, rows)).await
     }
 
-    async fn stage_directly(&self, shipment: Shipment<'_>, chunk: &str, key: String) -> Result<Staged> {
-        self.reader.check_direct()?;
-        let inspection = self.reader.inspect(shipment.scope, chunk).await?;
-        if let Some(error) = inspection.error(self.reader.queries.layout) {
+    async fn stage_directly(
+        &self,
+        reader: &Reader<'_>,
+        shipment: Shipment<'_>,
+        chunk: &str,
+        key: String,
+    ) -> Result<Staged> {
+        reader.check_direct()?;
+        let inspection = reader.inspect(shipment.scope, chunk).await?;
+        if let Some(error) = inspection.error(reader.queries.layout) {
             return Err(error);
         }
         // Tombstones are not among the inspected rows.
@@ -137,11 +152,29 @@ impl Exporter<'_> {
             return Ok(inspection.staged);
         }
         let target = direct_target(self.connections, &key, shipment.null_marker);
-        let rows = self.reader.export_directly(shipment.scope, chunk, &inspection.staged, &target).await?;
+        let rows = reader.export_directly(shipment.scope, chunk, &inspection.staged, &target).await?;
         let files =
             if rows == 0 { vec![] } else { vec![StagedFile { bytes: self.connections.bucket.size(&key).await?, key }] };
         Ok(Staged { files, rows, ..inspection.staged })
     }
+}
+
+/// A reader on each of `export_urls`, if those servers are to write this table's files.
+pub async fn export_readers<'a>(
+    connections: &'a Connections<'_>,
+    Table { source, options, .. }: &'a Table,
+    layout: &'a Layout,
+) -> Result<Vec<Reader<'a>>> {
+    let (Some(Export::Direct), Storage::Pieces { cluster: Some(cluster), .. }) = (options.export, &source.storage)
+    else {
+        return Ok(vec![]);
+    };
+    let reader = async |server: &'a ClickHouse| {
+        connections.clickhouse.check_equal(server, &source.table, cluster).await?;
+        // The FINAL view is only on the server of `url`.
+        server.reader(source, layout, None)
+    };
+    try_join_all(connections.export_servers().await?.iter().map(reader)).await
 }
 
 pub fn direct_target<'a>(connections: &'a Connections, key: &str, null_marker: &'a str) -> DirectTarget<'a> {

@@ -1,0 +1,9 @@
+-- What a Distributed table's rows depend on, from one server. Two that agree here export the same rows.
+SELECT [
+    (SELECT toString(arraySort(groupArray(server))) FROM (SELECT (hostName(), tcpPort(), serverUUID()) AS server FROM clusterAllReplicas({{ cluster }}, system.one))),
+    (SELECT hex(any(engine_full)) FROM system.tables WHERE database = {{ database }} AND name = {{ table }}),
+    (SELECT hex(toString(arraySort(groupArray((name, type, default_expression))))) FROM system.columns WHERE database = {{ database }} AND table = {{ table }}),
+    timezone()
+]::Array(String)
+-- A replica that is down is missing from both lists alike.
+SETTINGS skip_unavailable_shards = 1;
