@@ -1,6 +1,7 @@
 """ClickHouse's replies are cut short, stall or come late."""
 
 import os
+import struct
 import time
 
 import pytest
@@ -14,7 +15,7 @@ pytestmark = local_stack
 
 WAKE_SECONDS = int(os.environ.get("BACKHAUL_TEST_WAKE_SECONDS", "3"))
 ZSTD_FRAME_HEADER = bytes.fromhex("28b52ffd0058")
-both_compressions = pytest.mark.parametrize("compression", ["none", "zstd"])
+every_compression = pytest.mark.parametrize("compression", ["none", "lz4", "zstd"])
 
 
 def create_blocks(job, compression="none"):
@@ -25,12 +26,29 @@ def create_blocks(job, compression="none"):
         INSERT INTO t SELECT number, hex(MD5(toString(number))) FROM numbers(2000)""")
 
 
+def drop_framing(exchange):
+    """Takes `compress=1` out of a request, and says whether it was there."""
+    path = exchange.received.path
+    exchange.received.path = path.replace("compress=1", "compress=0")
+    return exchange.received.path != path
+
+
+def lz4_frame(content):
+    """ClickHouse's frame, without a true checksum, around one run of at least 15 literals."""
+    full, rest = divmod(len(content) - 15, 255)
+    block = b"\xf0" + b"\xff" * full + bytes([rest]) + content
+    return bytes(16) + struct.pack("<BII", 0x82, len(block) + 9, len(content)) + block
+
+
 def between_blocks(exchange):
     """The first block alone, which is a well-formed result."""
     encoding = exchange.received.headers.pop("accept-encoding", None)
+    is_framed = drop_framing(exchange)
     reply = exchange.forward()
     # The blocks are equally long, so each begins with the same counts and first column name.
     reply = reply.first(reply.body.index(reply.body[:12], 1))
+    if is_framed:
+        return Reply(200, lz4_frame(reply.body), reply.headers)
     if encoding != "zstd":
         return reply
     # A frame that stops after one stored block, as it does when the server has flushed.
@@ -47,7 +65,7 @@ def before_any_byte(exchange):
     return exchange.forward().first(0)
 
 
-@both_compressions
+@every_compression
 @pytest.mark.parametrize("framing", ["unfinished", "chunked", "close"])
 @pytest.mark.parametrize("cut", [before_any_byte, between_blocks, inside_a_block])
 def test_an_export_that_is_cut_short_is_read_again(job, faults, cut, framing, compression):
@@ -86,7 +104,7 @@ def test_no_cut_reply_is_mistaken_for_an_answer(job, faults, framing):
     assert 3 < position < 99
 
 
-@both_compressions
+@every_compression
 def test_an_error_in_the_middle_of_an_export_publishes_nothing(job, compression):
     job.config["clickhouse"]["compression"] = compression
     job.source("""
@@ -96,6 +114,36 @@ def test_an_error_in_the_middle_of_an_export_publishes_nothing(job, compression)
         INSERT INTO t SELECT number FROM numbers(300000)""")
     assert "the last row is bad" in job.sync(exits=1).table()["error"]
     assert job.target_tables() == set()
+
+
+@every_compression
+def test_an_error_before_the_first_row_keeps_its_message(job, compression):
+    job.config["clickhouse"]["compression"] = compression
+    job.source("""
+        CREATE TABLE t (id Int64, note UInt8 ALIAS throwIf(id = 1, 'the first row is bad'))
+        ENGINE = MergeTree ORDER BY id;
+        INSERT INTO t VALUES (1)""")
+    assert "the first row is bad" in job.sync(exits=1).table()["error"]
+
+
+@pytest.mark.parametrize("obstacle", [None, "read-only user", "proxy"])
+def test_lz4_gives_way_to_zstd_where_it_is_not_offered(job, faults, obstacle):
+    create_blocks(job, "lz4")
+    job.connect_as("reader" if obstacle == "read-only user" else "default")
+    asked = []
+
+    def relay(exchange):
+        if steps.export(request := exchange.received):
+            asked.append(
+                "lz4" if "compress=1" in request.path else request.headers["accept-encoding"]
+            )
+        if obstacle == "proxy":
+            drop_framing(exchange)
+        exchange.relay()
+
+    faults.clickhouse.on(steps.anything, relay, times=ALWAYS)
+    job.assert_sync_is_exact()
+    assert asked == ["zstd" if obstacle else "lz4"]
 
 
 def test_an_export_that_is_always_cut_fails_in_the_end(job, faults):

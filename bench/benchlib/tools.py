@@ -100,6 +100,9 @@ class Tool:
 
 TOOLS = {
     "backhaul": Tool("backhaul", backhaul),
+    "backhaul-lz4": Tool(
+        "backhaul, lz4 on the wire", partial(backhaul, clickhouse='compression = "lz4"')
+    ),
     "backhaul-zstd": Tool(
         "backhaul, zstd on the wire", partial(backhaul, clickhouse='compression = "zstd"')
     ),

@@ -3,6 +3,7 @@
 mod catalog;
 mod direct;
 mod errors;
+mod lz4;
 mod native;
 mod parts;
 mod queries;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use clickhouse::{Client, Row, RowOwned, RowRead};
+use clickhouse::{Client, Compression, Row, RowOwned, RowRead};
 use minijinja::context;
 use serde::Deserialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -41,6 +42,7 @@ pub struct ClickHouse {
     client: Client,
     /// The same connection pool, compressed where that pays.
     bulk: Client,
+    exports_in_lz4: bool,
     pins: Pins,
     retry: Retry,
     read_timeout: Duration,
@@ -72,6 +74,7 @@ impl ClickHouse {
         let client = transport::client(config, url, secrets)?;
         let mut this = Self {
             bulk: client.clone(),
+            exports_in_lz4: false,
             client,
             pins: Pins::default(),
             retry,
@@ -92,7 +95,12 @@ impl ClickHouse {
         this.pins = Pins::new(&session.settings, config);
         this.pins.check_session()?;
         this.client = this.pins.apply(this.client);
-        this.bulk = this.client.clone().with_compression(transport::compression(config));
+        let compression = transport::compression(config, url);
+        let encoding = if compression == config::Compression::None { Compression::None } else { Compression::zstd() };
+        this.bulk = this.client.clone().with_compression(encoding);
+        this.exports_in_lz4 = compression == config::Compression::Lz4
+            && this.pins.can_set(lz4::METHOD_SETTING)
+            && tokio::time::timeout(METADATA_TIMEOUT, lz4::is_offered(&this.client)).await.unwrap_or(false);
         let json = this.texts(&template!("clickhouse/json_probe.sql").statement(context! {})?).await?.concat();
         Ok(Self {
             version: session.version,

@@ -12,6 +12,7 @@ use futures_util::Stream;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::errors::{cut_short, from_reply};
+use super::lz4::Frames;
 use crate::error::{Error, Kind, Result};
 use crate::model::block::{Block, BlockColumn, Fixed, Values};
 use crate::plan::source_type::SourceType as T;
@@ -26,6 +27,7 @@ const MAX_RESERVED: usize = 1 << 22;
 
 pub struct NativeReader {
     cursor: BytesCursor,
+    frames: Option<Frames>,
     chunk: Bytes,
     timeout: Duration,
     rows_read: u64,
@@ -36,8 +38,8 @@ pub struct NativeReader {
 }
 
 impl NativeReader {
-    pub fn new(cursor: BytesCursor, timeout: Duration) -> Self {
-        Self { cursor, chunk: Bytes::new(), timeout, rows_read: 0, rows_sent: 0, sizes: Vec::new() }
+    pub fn new(cursor: BytesCursor, frames: Option<Frames>, timeout: Duration) -> Self {
+        Self { cursor, frames, chunk: Bytes::new(), timeout, rows_read: 0, rows_sent: 0, sizes: Vec::new() }
     }
 
     /// The turn to read is given up when the last block has come.
@@ -72,9 +74,15 @@ impl NativeReader {
 
     pub async fn has_more(&mut self) -> Result<bool> {
         while self.chunk.is_empty() {
-            match within(self.timeout, "ClickHouse", async { Ok(self.cursor.next().await?) }).await? {
-                Some(chunk) => self.chunk = chunk,
-                None => return Ok(false),
+            if let Some(content) = self.frames.as_mut().map(Frames::next).transpose()?.flatten() {
+                self.chunk = content;
+                continue;
+            }
+            let received = within(self.timeout, "ClickHouse", async { Ok(self.cursor.next().await?) }).await?;
+            match (received, &mut self.frames) {
+                (None, _) => return Ok(false),
+                (Some(bytes), Some(frames)) => frames.push(&bytes),
+                (Some(bytes), None) => self.chunk = bytes,
             }
         }
         Ok(true)

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use minijinja::context;
 use serde::Deserialize;
 
+use super::lz4::{self, Frames};
 use super::native::NativeReader;
 use super::parts::Texts;
 use super::queries::Queries;
@@ -226,15 +227,26 @@ impl Reader<'_> {
         }
         let turn = self.server.turn_to_read().await?;
         let open = || async {
-            let cursor = client.query_raw(&sql).fetch_bytes("Native")?;
-            let mut reader = NativeReader::new(cursor, self.server.read_timeout);
-            // No row came to carry the count.
-            if !reader.has_more().await? {
-                within(self.server.read_timeout, "ClickHouse", confirm_empty(&self.client, &sql)).await?;
+            if self.server.exports_in_lz4 {
+                match self.open(&lz4::asking(&client), &sql, Some(Frames::default())).await {
+                    // Of an error that comes in frames, the crate keeps only the code. So ask again without.
+                    Err(error) if error.kind != Kind::Transient => {}
+                    opened => return opened,
+                }
             }
-            Ok(reader)
+            self.open(&client, &sql, None).await
         };
         Ok(on_node(open).await?.into_stream(turn))
+    }
+
+    async fn open(&self, client: &Client, sql: &str, frames: Option<Frames>) -> Result<NativeReader> {
+        let timeout = self.server.read_timeout;
+        let mut reader = NativeReader::new(client.query_raw(sql).fetch_bytes("Native")?, frames, timeout);
+        // No row came to carry the count.
+        if !reader.has_more().await? {
+            within(timeout, "ClickHouse", confirm_empty(&self.client, sql)).await?;
+        }
+        Ok(reader)
     }
 
     pub fn streamed_export(&self, scope: &Scope, chunk: &str) -> Result<String> {

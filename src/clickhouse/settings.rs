@@ -5,6 +5,7 @@ use clickhouse::Client;
 use itertools::Itertools;
 use serde::Deserialize;
 
+use super::lz4;
 use crate::config;
 use crate::error::{Error, Result};
 
@@ -100,6 +101,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     PINS.iter().map(|(name, ..)| *name).chain(limits.copied()).chain([
         "readonly",
         "max_block_size",
+        lz4::METHOD_SETTING,
         "max_threads",
         "select_sequential_consistency",
     ])

@@ -52,13 +52,12 @@ pub fn client(config: &config::ClickHouse, url: &HttpUrl, secrets: Secrets) -> R
         .with_validation(false))
 }
 
-/// Compressing costs the server several times what reading does, which pays only across a network.
-/// Its HTTP lz4 is slower than its zstd, and larger.
-pub fn compression(config: &config::ClickHouse) -> Compression {
+/// Compressing costs the server time, which pays only across a network.
+pub fn compression(config: &config::ClickHouse, url: &HttpUrl) -> config::Compression {
     match config.compression {
-        config::Compression::Auto if config.url.is_loopback() && config.ssh.is_none() => Compression::None,
-        config::Compression::None => Compression::None,
-        config::Compression::Auto | config::Compression::Zstd => Compression::zstd(),
+        config::Compression::Auto if url.is_loopback() && config.ssh.is_none() => config::Compression::None,
+        config::Compression::Auto => config::Compression::Lz4,
+        chosen => chosen,
     }
 }
 

@@ -71,10 +71,13 @@ pub struct ClickHouse {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Compression {
-    /// None for a server on this machine, zstd otherwise.
+    /// None for a server on this machine, lz4 otherwise.
     #[default]
     Auto,
     None,
+    /// Where the server does not offer it, zstd.
+    Lz4,
+    /// A third fewer bytes than lz4, for much more of the server's time.
     Zstd,
 }
 

@@ -1,0 +1,60 @@
+//! ClickHouse's own compressed frames, which `compress=1` asks for.
+//!
+//! The crate offers only HTTP's encodings, for which the server's level is fixed and slow.
+
+use bytes::{Buf, Bytes, BytesMut};
+use clickhouse::{Client, Compression};
+
+use crate::error::{Error, Kind, Result};
+
+pub const METHOD_SETTING: &str = "network_compression_method";
+/// It guards against nothing that TCP and TLS do not, and plain replies have none either.
+const CHECKSUM_BYTES: usize = 16;
+/// The method, the size with this header, and the size when unpacked.
+const HEADER_BYTES: usize = 9;
+const LZ4: u8 = 0x82;
+/// ClickHouse packs about 1 MB at a time.
+const MAX_FRAME_BYTES: usize = 1 << 28;
+
+pub fn asking(client: &Client) -> Client {
+    client.clone().with_compression(Compression::None).with_setting("compress", "1").with_setting(METHOD_SETTING, "lz4")
+}
+
+/// A server's profile or a proxy may refuse the request for frames, or drop it.
+pub async fn is_offered(client: &Client) -> bool {
+    let unpacked = async {
+        let mut frames = Frames::default();
+        frames.push(&asking(client).query_raw("SELECT 1").fetch_bytes("RowBinary")?.collect().await?);
+        frames.next()
+    };
+    unpacked.await.is_ok_and(|bytes| bytes.is_some_and(|bytes| bytes == [1][..]))
+}
+
+#[derive(Default)]
+pub struct Frames {
+    received: BytesMut,
+}
+
+impl Frames {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.received.extend_from_slice(bytes);
+    }
+
+    /// The next frame's content, once all of it has come.
+    pub fn next(&mut self) -> Result<Option<Bytes>> {
+        let garbled = || Error::new(Kind::Transient, "ClickHouse's reply does not decompress");
+        let Some(mut header) = self.received.get(CHECKSUM_BYTES..CHECKSUM_BYTES + HEADER_BYTES) else {
+            return Ok(None);
+        };
+        let (method, packed, unpacked) = (header.get_u8(), header.get_u32_le() as usize, header.get_u32_le() as usize);
+        if method != LZ4 || !(HEADER_BYTES..=MAX_FRAME_BYTES).contains(&packed) || unpacked > MAX_FRAME_BYTES {
+            return Err(garbled());
+        }
+        let Some(body) = self.received.get(CHECKSUM_BYTES + HEADER_BYTES..CHECKSUM_BYTES + packed) else {
+            return Ok(None);
+        };
+        let content = lz4_flex::block::decompress(body, unpacked).ok().filter(|content| content.len() == unpacked);
+        self.received.advance(CHECKSUM_BYTES + packed);
+        content.map(|content| Some(content.into())).ok_or_else(garbled)
+    }
+}
