@@ -1,13 +1,12 @@
 """ClickHouse's replies are cut short, stall or come late."""
 
 import os
-import struct
 import time
 
 import pytest
 
 from harness import local_stack, steps
-from harness.proxy import ALWAYS, Reply, answer, hang_up
+from harness.proxy import ALWAYS, Reply, Request, answer, hang_up
 from harness.subjects import Subject
 
 pytest_plugins = ["harness.faults"]
@@ -33,11 +32,13 @@ def drop_framing(exchange):
     return exchange.received.path != path
 
 
-def lz4_frame(content):
-    """ClickHouse's frame, without a true checksum, around one run of at least 15 literals."""
-    full, rest = divmod(len(content) - 15, 255)
-    block = b"\xf0" + b"\xff" * full + bytes([rest]) + content
-    return bytes(16) + struct.pack("<BII", 0x82, len(block) + 9, len(content)) + block
+def in_frames(exchange, content):
+    """Has ClickHouse send these bytes as it sends a result."""
+    sql = f"SELECT unhex('{content.hex()}') FORMAT RawBLOB".encode()
+    headers = exchange.received.headers | {"content-length": str(len(sql))}
+    path = "/?compress=1&network_compression_method=lz4"
+    exchange.received = Request("POST", path, headers, sql)
+    return exchange.forward()
 
 
 def between_blocks(exchange):
@@ -48,7 +49,7 @@ def between_blocks(exchange):
     # The blocks are equally long, so each begins with the same counts and first column name.
     reply = reply.first(reply.body.index(reply.body[:12], 1))
     if is_framed:
-        return Reply(200, lz4_frame(reply.body), reply.headers)
+        return in_frames(exchange, reply.body)
     if encoding != "zstd":
         return reply
     # A frame that stops after one stored block, as it does when the server has flushed.
@@ -126,6 +127,16 @@ def test_an_error_before_the_first_row_keeps_its_message(job, compression):
     assert "the first row is bad" in job.sync(exits=1).table()["error"]
 
 
+@every_compression
+def test_a_value_that_does_not_parse_is_named_by_its_error_alone(job, compression):
+    job.config["clickhouse"]["compression"] = compression
+    job.source("""
+        CREATE TABLE t (id Int64, raw String, size Int32 ALIAS toInt32(raw))
+        ENGINE = MergeTree ORDER BY id;
+        INSERT INTO t VALUES (1, 'private')""")
+    assert "private" not in job.assert_refused("CANNOT_PARSE_TEXT")
+
+
 @pytest.mark.parametrize("obstacle", [None, "read-only user", "proxy"])
 def test_lz4_gives_way_to_zstd_where_it_is_not_offered(job, faults, obstacle):
     create_blocks(job, "lz4")
@@ -144,6 +155,22 @@ def test_lz4_gives_way_to_zstd_where_it_is_not_offered(job, faults, obstacle):
     faults.clickhouse.on(steps.anything, relay, times=ALWAYS)
     job.assert_sync_is_exact()
     assert asked == ["zstd" if obstacle else "lz4"]
+
+
+def test_a_frame_with_an_altered_value_is_read_again(job, faults):
+    create_blocks(job, "lz4")
+    [(note,)] = job.source("SELECT note FROM t WHERE id = 0")
+
+    def alter(exchange):
+        reply = exchange.forward()
+        body = reply.body.replace(note[:12].encode(), b"x" * 12)
+        altered.append(body != reply.body)
+        exchange.respond(Reply(200, body, reply.headers))
+
+    altered = []
+    faults.clickhouse.on(steps.export, alter)
+    job.assert_sync_is_exact()
+    assert altered == [True]
 
 
 def test_an_export_that_is_always_cut_fails_in_the_end(job, faults):

@@ -36,6 +36,10 @@ pub fn cut_short() -> Error {
     Error::new(Kind::Transient, "ClickHouse's reply was cut short")
 }
 
+pub fn is_bare_code(message: &str) -> bool {
+    message.strip_prefix("Code: ").is_some_and(|code| code.parse::<u32>().is_ok())
+}
+
 pub fn from_reply(reply: &str) -> Error {
     let code =
         reply.split_once("Code: ").and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
@@ -60,7 +64,7 @@ pub fn from_reply(reply: &str) -> Error {
         }
         None => Kind::Transient,
     };
-    if let Some(code) = code.filter(|code| QUOTING_A_VALUE.contains(code)) {
+    if let Some(code) = code.filter(|code| QUOTING_A_VALUE.contains(code) && !is_bare_code(reply)) {
         let name = reply.rsplit('(').filter_map(|rest| rest.split_once(')')).map(|(name, _)| name);
         let name = name
             .into_iter()

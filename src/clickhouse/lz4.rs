@@ -8,7 +8,6 @@ use clickhouse::{Client, Compression};
 use crate::error::{Error, Kind, Result};
 
 pub const METHOD_SETTING: &str = "network_compression_method";
-/// It guards against nothing that TCP and TLS do not, and plain replies have none either.
 const CHECKSUM_BYTES: usize = 16;
 /// The method, the size with this header, and the size when unpacked.
 const HEADER_BYTES: usize = 9;
@@ -50,11 +49,12 @@ impl Frames {
         if method != LZ4 || !(HEADER_BYTES..=MAX_FRAME_BYTES).contains(&packed) || unpacked > MAX_FRAME_BYTES {
             return Err(garbled());
         }
-        let Some(body) = self.received.get(CHECKSUM_BYTES + HEADER_BYTES..CHECKSUM_BYTES + packed) else {
+        if self.received.len() < CHECKSUM_BYTES + packed {
             return Ok(None);
-        };
-        let content = lz4_flex::block::decompress(body, unpacked).ok().filter(|content| content.len() == unpacked);
-        self.received.advance(CHECKSUM_BYTES + packed);
-        content.map(|content| Some(content.into())).ok_or_else(garbled)
+        }
+        let (checksum, frame) = (self.received.get_u128_le(), self.received.split_to(packed));
+        let content = lz4_flex::block::decompress(&frame[HEADER_BYTES..], unpacked).ok();
+        let is_sound = checksum == cityhash_rs::cityhash_102_128(&frame).rotate_right(64);
+        content.filter(|_| is_sound).map(|content| Some(content.into())).ok_or_else(garbled)
     }
 }

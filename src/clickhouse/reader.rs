@@ -11,7 +11,7 @@ use super::native::NativeReader;
 use super::parts::Texts;
 use super::queries::Queries;
 use super::settings::Harm;
-use super::{ClickHouse, confirm_empty, on_node};
+use super::{ClickHouse, confirm_empty, errors, on_node};
 use crate::error::{Error, Kind, Result};
 use crate::model::area::{Area, Census, Fingerprint, Grid};
 use crate::model::block::Block;
@@ -230,7 +230,7 @@ impl Reader<'_> {
             if self.server.exports_in_lz4 {
                 match self.open(&lz4::asking(&client), &sql, Some(Frames::default())).await {
                     // Of an error that comes in frames, the crate keeps only the code. So ask again without.
-                    Err(error) if error.kind != Kind::Transient => {}
+                    Err(error) if errors::is_bare_code(&error.message) => {}
                     opened => return opened,
                 }
             }
