@@ -68,6 +68,19 @@ def test_stage_only_leaves_files_a_manifest_and_a_copy_statement(job):
     job.assert_sync_is_exact()
 
 
+def test_files_keep_their_size_when_one_block_holds_far_more(job):
+    """A few long values in a dictionary make a block that is small until it is written out."""
+    job.config["staging"] |= {"file_mb": 1, "keep_files": True}
+    job.source("""
+        CREATE TABLE t (id UInt16, body LowCardinality(String)) ENGINE = MergeTree ORDER BY id;
+        INSERT INTO t SELECT number, arrayStringConcat(arrayMap(i -> hex(MD5(toString((i, number % 3)))), range(1500)))
+        FROM numbers(200)""")
+    job.assert_sync_is_exact()
+    sizes = [len(read(job, key)) for key in job.staged_files() if key.endswith(".csv.gz")]
+    assert len(sizes) >= 4
+    assert max(sizes) < 1_300_000
+
+
 def test_the_raw_schema_keeps_no_data(job):
     job.source(NUMBERS)
     job.sync()

@@ -141,10 +141,9 @@ impl Bucket {
                 Condition::IfTag(tag) => request.if_match(tag),
             };
             // The CRC that the SDK sends already guards the bytes, for far less than a SHA-256.
-            let reply = unless(
-                &["PreconditionFailed", "NoSuchKey"],
-                request.customize().disable_payload_signing().send().await,
-            )?;
+            let outcome = request.customize().disable_payload_signing().send().await;
+            let is_conditional = !matches!(condition, Condition::Always);
+            let reply = unless(if is_conditional { &["PreconditionFailed", "NoSuchKey"] } else { &[] }, outcome)?;
             Ok(reply.map(|reply| reply.e_tag.unwrap_or_default()))
         })
         .await

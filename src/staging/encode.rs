@@ -175,7 +175,7 @@ mod tests {
             Ok(())
         })?;
         let reader = csv::ReaderBuilder::new().has_headers(false).from_reader(csv.as_slice());
-        Ok(reader.into_deserialize().map(Result::unwrap).collect())
+        Ok(reader.into_deserialize().map(|row| row.unwrap()).collect())
     }
 
     #[test]

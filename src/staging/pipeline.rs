@@ -3,12 +3,14 @@
 
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Bucket;
@@ -23,9 +25,11 @@ use crate::model::staged::{Staged, StagedFile};
 /// each thread. Pages that are never written cost nothing.
 const ALWAYS_MAPPED: usize = 33 << 20;
 
-/// ClickHouse may send a whole granule as one block, whatever size is asked for. Of blocks this large,
-/// only one for each core is in memory.
+/// ClickHouse may send a whole granule as one block, whatever size is asked for. After a block this
+/// large, a stream waits until there is at most one for each core.
 const BLOCK_BYTES_PER_CORE: usize = 8 << 20;
+/// A silent stream holds its room, and ClickHouse would cut off the others if they waited for long.
+const PATIENCE_FOR_ROOM: Duration = Duration::from_secs(1);
 
 /// Shared by all the tables of a run.
 #[derive(Clone)]
@@ -114,7 +118,7 @@ impl Pipeline {
     ) -> Result<Staged> {
         let (mut blocks, mut writing, mut last_size) = (pin!(blocks), JoinSet::new(), 0);
         loop {
-            let room = self.block_bytes.clone().acquire_many_owned(last_size as u32).await.map_err(stopped)?;
+            let room = timeout(PATIENCE_FOR_ROOM, self.block_bytes.clone().acquire_many_owned(last_size as u32)).await;
             let Some(block) = blocks.try_next().await? else { break };
             last_size = block.size().min(BLOCK_BYTES_PER_CORE);
             let writer = self.free_writer(&mut writing, &format).await?;
@@ -153,11 +157,19 @@ impl Pipeline {
 
     async fn upload(&self, mut to_upload: Receiver<Vec<u8>>, stem: String) -> Result<Vec<StagedFile>> {
         let (mut files, mut uploading) = (Vec::new(), JoinSet::<Result<()>>::new());
-        while let Some(body) = to_upload.recv().await.map(Bytes::from) {
-            let permit = self.uploads.clone().acquire_owned().await.map_err(stopped)?;
-            while let Some(uploaded) = uploading.try_join_next() {
-                uploaded??;
-            }
+        loop {
+            let mut next = pin!(async {
+                let body = Bytes::from(to_upload.recv().await?);
+                Some((body, self.uploads.clone().acquire_owned().await))
+            });
+            let next = loop {
+                tokio::select! {
+                    next = &mut next => break next,
+                    Some(uploaded) = uploading.join_next() => uploaded??,
+                }
+            };
+            let Some((body, permit)) = next else { break };
+            let permit = permit.map_err(stopped)?;
             let (key, Self { bucket, buffers, .. }) = (format!("{stem}-{}.csv.gz", files.len()), self.clone());
             files.push(StagedFile { key: key.clone(), bytes: body.len() as u64 });
             uploading.spawn(async move {
