@@ -2,8 +2,9 @@
 
 import pytest
 
-from harness import local_stack
+from harness import local_stack, steps
 
+pytest_plugins = ["harness.faults"]
 pytestmark = [local_stack, pytest.mark.parametrize("export", ["direct"])]
 
 ROWS = 60_000
@@ -53,6 +54,39 @@ def test_each_server_writes_a_share_and_each_key_arrives_once(job, shards):
     job.sync()
     assert_newest_versions(job, ROWS - 100)
     job.run("verify")
+
+
+def let_the_second_see_fewer_rows(job, shards, **options):
+    for shard, wanted in zip(shards, (ROWS, ROWS // 2), strict=True):
+        shard.run(f"CREATE TABLE wanted ENGINE = Log AS SELECT number FROM numbers({wanted})")
+    job.replicate("t", where="id GLOBAL IN (SELECT number FROM {db}.wanted)", **options)
+
+
+def test_a_server_that_sees_other_rows_is_put_right_in_the_same_sync(job, shards):
+    let_the_second_see_fewer_rows(job, shards)
+    job.sync()
+    assert 0 < rows_written(shards[1]) < ROWS / 3
+    assert_newest_versions(job, ROWS)
+
+
+def test_a_resumed_load_is_proved_though_proofs_are_put_off(job, shards, faults):
+    let_the_second_see_fewer_rows(job, shards, cursor="rev", reconcile_every="1d")
+    run = faults.start_until(faults.s3.hold(steps.manifest))
+    run.child.terminate()
+    run.finish(4)
+    faults.heal()
+    assert 0 < rows_written(shards[1]) < ROWS / 3
+    faults.sync_until_done()
+    assert_newest_versions(job, ROWS)
+
+
+def test_a_load_that_no_proof_guards_is_not_shared(job, shards):
+    let_the_second_see_fewer_rows(job, shards)
+    assert job.sync("--stage-only").rows_staged == ROWS
+    job.sync()
+    shared = rows_written(shards[1])
+    assert job.sync("--full-refresh").rows_staged == ROWS
+    assert rows_written(shards[1]) == shared
 
 
 DIFFERENCES = {

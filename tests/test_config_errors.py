@@ -42,6 +42,7 @@ SLIPS = {
     "duration": ('cursor = "updated_at"', 'reconcile_every = "often"', 16, '"6h"'),
     "no scheme": ("http://", "", 2, "https://"),
     "native scheme": ("http://", "clickhouse://", 2, "HTTP interface"),
+    "password in clear": ('url = "http', 'export_urls = ["http://b"]\nurl = "https', 2, "TLS"),
     "no s3 scheme": ("s3://", "", 6, "s3://"),
     "unset variable": ('"backhaul"', '"${BACKHAUL_TEST_UNSET}"', 3, "BACKHAUL_TEST_UNSET"),
     "two warehouses": ('"analytics"', '"analytics"\ncluster = "main"', 8, "either"),

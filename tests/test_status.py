@@ -5,7 +5,9 @@ from datetime import datetime
 
 import pytest
 
-from harness import local_stack
+from harness import local_stack, steps
+
+pytest_plugins = ["harness.faults"]
 
 
 @pytest.fixture(autouse=True)
@@ -90,6 +92,26 @@ def test_a_proof_that_is_owed_shows_until_it_is_made(job):
     job.replicate("t", reconcile_every=None)
     job.assert_sync_is_exact()
     assert not status(job)["proof_owed"]
+
+
+@local_stack
+def test_a_proof_counts_though_rows_arrive_during_it(job, faults):
+    """Or `reconcile_every` would spare a live table nothing."""
+    job.source("CREATE VIEW v AS SELECT id FROM t")
+    job.replicate("v", cursor="id")
+    job.sync()
+    first = last_success(job)
+    job.source("DELETE FROM t WHERE id = 7;\nINSERT INTO t VALUES (2000), (2002)")
+
+    def insert_meanwhile(exchange):
+        job.source("INSERT INTO t VALUES (2001)")
+        exchange.relay()
+
+    faults.clickhouse.on(steps.export, insert_meanwhile)
+    job.sync()
+    assert status(job)["proof_owed"]
+    assert datetime.fromisoformat(status(job)["last_proved"]) > first
+    job.assert_target("SELECT id FROM {db}.v WHERE id IN (7, 2001)", (2001,))
 
 
 @local_stack

@@ -1,4 +1,4 @@
--- What a Distributed table's rows depend on, from one server. Two that agree here export the same rows.
+-- The chief things that a Distributed table's rows depend on, as one server sees them.
 SELECT [
     (SELECT toString(arraySort(groupArray(server))) FROM (SELECT (hostName(), tcpPort(), serverUUID()) AS server FROM clusterAllReplicas({{ cluster }}, system.one))),
     (SELECT hex(any(engine_full)) FROM system.tables WHERE database = {{ database }} AND name = {{ table }}),

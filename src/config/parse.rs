@@ -67,6 +67,12 @@ impl Config {
                 "kms_key",
                 "a direct export cannot apply `kms_key`; make it the bucket's default key, and remove it here",
             ),
+            (
+                clickhouse.url.0.scheme() == "https"
+                    && clickhouse.export_urls.iter().any(|url| url.0.scheme() == "http"),
+                "export_urls",
+                "the password would travel without TLS; use https:// in `export_urls`, as in `url`",
+            ),
             (self.tables.is_empty(), "[tables", "no table is listed; add a line such as [tables.\"shop.*\"]"),
         ];
         if let Some((_, key, message)) = rules.into_iter().find(|(is_broken, ..)| *is_broken) {

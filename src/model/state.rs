@@ -32,7 +32,8 @@ pub struct State {
     pub owed: Area,
     /// What ClickHouse held in an area, for the publish to hold against the target.
     pub claim: Option<Claim>,
-    pub proved_at: Timestamp,
+    /// None while the first load, which other servers wrote, awaits its proof.
+    pub proved_at: Option<Timestamp>,
     pub refreshed_at: Timestamp,
     /// The latest publishes, newest first.
     pub publishes: Vec<Publish>,
@@ -128,8 +129,8 @@ impl Recorded {
         self.state.publishes.first().map_or(self.state.refreshed_at, |publish| publish.at)
     }
 
-    pub fn proved_at(&self) -> Timestamp {
-        if self.claim_held { self.published_at() } else { self.state.proved_at }
+    pub fn proved_at(&self) -> Option<Timestamp> {
+        if self.claim_held { Some(self.published_at()) } else { self.state.proved_at }
     }
 
     /// The whole table's fingerprint, if the last publish proved it.

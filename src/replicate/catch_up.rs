@@ -32,6 +32,12 @@ impl TableSync<'_> {
         let mut next = if !suspect.is_empty() && (expects_repair || only_stages) {
             Some(Repair { load, suspect, census: None })
         } else {
+            // Until its proof, a shared load may be wrong. So it never replaces rows that someone reads.
+            let is_shared = self.existing.target.is_empty()
+                && self.existing.history.is_empty()
+                && !only_stages
+                && self.table.shared_cluster(self.run.connections).is_some();
+            let (load, suspect) = (Load { is_shared, ..load }, if is_shared { Area::everything() } else { suspect });
             self.advance(reader, prepared, load, suspect).await?.filter(|_| !only_stages)
         };
         // One pass, since on a live table the newest rows always differ. A second follows only when
@@ -86,6 +92,7 @@ impl TableSync<'_> {
         let adding = |area: Area, rows: u64| Load {
             compared: suspect.clone(),
             owed: load.owed.clone(),
+            is_repair: true,
             ..Load::new(&load.snapshot, load.scope.clone().with(area), load.rows + rows)
         };
         // A row without a key is found only by its values. If those change between the proof and the

@@ -5,7 +5,7 @@ use futures_util::{StreamExt, stream};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::export::{direct_target, export_readers};
+use super::export::direct_target;
 use super::prepare::Prepared;
 use super::{Connections, Selection, Table, aws, connect_clickhouse};
 use crate::clickhouse::ClickHouse;
@@ -213,7 +213,7 @@ async fn check_table(
     let reader = clickhouse.reader(&table.source, &prepared.layout, None)?;
     reader.try_export().await?;
     if let Some(connections) = connections.filter(|_| table.options.export == Some(Export::Direct)) {
-        let others = export_readers(connections, table, &prepared.layout).await?;
+        let others = table.export_readers(connections, &prepared.layout).await?;
         for reader in if others.is_empty() { vec![reader] } else { others } {
             reader.check_direct()?;
             let key = format!("work/check/{}.csv.gz", uuid::Uuid::new_v4().simple());

@@ -38,6 +38,7 @@ pub struct Shipment<'a> {
     pub row_bytes: u64,
     pub null_marker: &'a str,
     pub folder: &'a Folder,
+    pub is_shared: bool,
 }
 
 impl Exporter<'_> {
@@ -83,10 +84,10 @@ impl Exporter<'_> {
         finished: BTreeMap<usize, Staged>,
         records: bool,
     ) -> Result<Staged> {
-        if shipment.chunks.is_empty() {
-            return Ok(Staged::default());
-        }
-        let others = export_readers(self.connections, self.table, self.reader.queries.layout).await?;
+        let others = match shipment.is_shared {
+            true => self.table.export_readers(self.connections, self.reader.queries.layout).await?,
+            false => vec![],
+        };
         let readers = if others.is_empty() { vec![self.reader] } else { others.iter().collect() };
         let stage_one = async |index: usize| {
             let reader = readers[index % readers.len()];
@@ -159,22 +160,28 @@ impl Exporter<'_> {
     }
 }
 
-/// A reader on each of `export_urls`, if those servers are to write this table's files.
-pub async fn export_readers<'a>(
-    connections: &'a Connections<'_>,
-    Table { source, options, .. }: &'a Table,
-    layout: &'a Layout,
-) -> Result<Vec<Reader<'a>>> {
-    let (Some(Export::Direct), Storage::Pieces { cluster: Some(cluster), .. }) = (options.export, &source.storage)
-    else {
-        return Ok(vec![]);
-    };
-    let reader = async |server: &'a ClickHouse| {
-        connections.clickhouse.check_equal(server, &source.table, cluster).await?;
-        // The FINAL view is only on the server of `url`.
-        server.reader(source, layout, None)
-    };
-    try_join_all(connections.export_servers().await?.iter().map(reader)).await
+impl Table {
+    /// The cluster of a Distributed table whose first load the servers of `export_urls` are to write.
+    pub(super) fn shared_cluster(&self, connections: &Connections) -> Option<&str> {
+        let Storage::Pieces { cluster, .. } = &self.source.storage else { return None };
+        let has_servers = !connections.config.clickhouse.export_urls.is_empty();
+        cluster.as_deref().filter(|_| has_servers && self.options.export == Some(Export::Direct))
+    }
+
+    /// A reader on each of those servers.
+    pub(super) async fn export_readers<'a>(
+        &'a self,
+        connections: &'a Connections<'_>,
+        layout: &'a Layout,
+    ) -> Result<Vec<Reader<'a>>> {
+        let Some(cluster) = self.shared_cluster(connections) else { return Ok(vec![]) };
+        let reader = async |server: &'a ClickHouse| {
+            connections.clickhouse.check_equal(server, &self.source.table, cluster).await?;
+            // The FINAL view is only on the server of `url`.
+            server.reader(&self.source, layout, None)
+        };
+        try_join_all(connections.export_servers().await?.iter().map(reader)).await
+    }
 }
 
 pub fn direct_target<'a>(connections: &'a Connections, key: &str, null_marker: &'a str) -> DirectTarget<'a> {

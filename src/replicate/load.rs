@@ -37,6 +37,10 @@ pub struct Load {
     pub compared: Area,
     /// How many rows the proof saw in the scope, at least and at most.
     pub expected_rows: RangeInclusive<u64>,
+    /// The servers of `export_urls` write its files. A proof must follow, since they may see other rows.
+    pub is_shared: bool,
+    /// It mends all that a proof found. On a live table its claim fails even so.
+    pub is_repair: bool,
 }
 
 impl Load {
@@ -57,6 +61,8 @@ impl Load {
             awaits_claim: false,
             compared: Area::default(),
             expected_rows: 0..=u64::MAX,
+            is_shared: false,
+            is_repair: false,
         }
     }
 
@@ -68,7 +74,7 @@ impl Load {
             .max(previous.map_or(Timestamp::MIN, |recorded| recorded.published_at() + SignedDuration::from_micros(1)));
         let kept = previous.filter(|_| !self.scope.is_everything());
         let publishes = previous.into_iter().flat_map(|recorded| recorded.state.publishes.iter().cloned());
-        let is_proved = self.owed.is_empty() && self.claim.is_none();
+        let is_proved = self.owed.is_empty() && (self.claim.is_none() || self.is_repair);
         let cursor = prepared.layout.cursor.as_ref().zip(self.snapshot.cursor);
         State {
             source: sync.table.origin(sync.run.connections),
@@ -85,7 +91,7 @@ impl Load {
             owed: self.owed.clone(),
             claim: self.claim.clone(),
             // An append proves nothing of older rows, and must not put their proof off for ever.
-            proved_at: kept.filter(|_| !is_proved).map_or(at, Recorded::proved_at),
+            proved_at: kept.filter(|_| !is_proved).map_or((!self.is_shared).then_some(at), Recorded::proved_at),
             refreshed_at: kept.map_or(at, |recorded| recorded.state.refreshed_at),
             publishes: [Publish { run_id: sync.run.id.clone(), at, rows_staged }]
                 .into_iter()

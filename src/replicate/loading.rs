@@ -94,6 +94,7 @@ impl TableSync<'_> {
             chunks: &load.chunks,
             null_marker: &load.null_marker,
             folder: &folder,
+            is_shared: load.is_shared,
         };
         let mut staged =
             self.exporter(reader).stage(shipment, finished.unwrap_or_default(), self.is_resumable(&load)).await?;

@@ -69,8 +69,8 @@ impl Table {
 
     /// Whether `reconcile_every` puts the proof off. Without a cursor, new rows would wait for it too.
     pub(super) fn defers_proof(&self, recorded: &Recorded) -> bool {
-        recorded.state.cursor.is_some()
-            && self.options.reconcile_every.is_some_and(|period| !has_passed(period, recorded.proved_at()))
+        let schedule = self.options.reconcile_every.zip(recorded.proved_at());
+        recorded.state.cursor.is_some() && schedule.is_some_and(|(period, proved_at)| !has_passed(period, proved_at))
     }
 
     /// The gate: true only if no row needs to be read.

@@ -114,7 +114,7 @@ impl Freshness {
             age_seconds: last_success.map(|at| Timestamp::now().duration_since(at).as_secs().max(0)),
             position: recorded.and_then(|recorded| recorded.state.cursor_text.clone()),
             rows: recorded.map(|recorded| recorded.live_rows),
-            last_proved: if proof_owed { recorded.map(Recorded::proved_at) } else { last_success },
+            last_proved: if proof_owed { recorded.and_then(Recorded::proved_at) } else { last_success },
             proof_owed,
             next_full_refresh: recorded
                 .zip(config.options_for(&source).full_refresh_every)
