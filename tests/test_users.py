@@ -84,12 +84,18 @@ def test_a_view_over_a_plain_table_works_for_a_read_only_user(job):
     job.assert_sync_is_exact()
 
 
-def test_a_read_only_user_cannot_export_directly(job):
-    job.connect_as("reader")
+@pytest.mark.parametrize("user", ["reader", "limit_ro2"])
+def test_a_read_only_user_who_asks_for_a_direct_export_is_told_and_streams(job, user):
+    job.connect_as(user)
     job.config["staging"]["named_collection"] = job.servers.named_collection
     job.replicate("t", export="direct")
-    job.source(SOURCE)
-    job.assert_refused("direct")
+    for script in (SOURCE, CHANGES):
+        job.source(script)
+        assert "INSERT INTO FUNCTION" not in job.run("plan", "--sql").stdout
+        assert "cannot export directly" in job.run("sync").stderr
+        job.assert_equal_to_source()
+    assert "cannot export directly" not in job.run("sync").stderr
+    assert "`readonly`" in job.run("check", exits=1).stdout
 
 
 def test_a_row_policy_decides_which_rows_are_copied(new_job):

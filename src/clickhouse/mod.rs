@@ -110,6 +110,10 @@ impl ClickHouse {
         })
     }
 
+    pub fn is_read_only(&self) -> bool {
+        self.pins.is_read_only
+    }
+
     async fn session(&self) -> Result<Session> {
         let sql =
             template!("clickhouse/session.sql").statement(context! { names => quote::texts(settings::names()) })?;

@@ -84,6 +84,13 @@ impl Exporter<'_> {
         finished: BTreeMap<usize, Staged>,
         records: bool,
     ) -> Result<Staged> {
+        let is_direct = self.table.export(&self.connections.clickhouse) == Export::Direct;
+        if !is_direct && self.table.options.export == Some(Export::Direct) && !shipment.chunks.is_empty() {
+            tracing::warn!(
+                "{}: its rows pass through backhaul, since a `readonly` user cannot export directly",
+                self.table.source.name
+            );
+        }
         let others = match shipment.is_shared {
             true => self.table.export_readers(self.connections, self.reader.queries.layout).await?,
             false => vec![],
@@ -126,7 +133,7 @@ impl Exporter<'_> {
     async fn stage_chunk(&self, reader: &Reader<'_>, shipment: Shipment<'_>, index: usize) -> Result<Staged> {
         let (observer, name) = (self.observer.clone(), self.table.source.name.to_string());
         let (chunk, stem) = (&shipment.chunks[index], shipment.folder.stem(index));
-        if self.table.options.export == Some(Export::Direct) {
+        if self.table.export(&self.connections.clickhouse) == Export::Direct {
             let staged = self.stage_directly(reader, shipment, chunk, stem + ".csv.gz").await?;
             observer.moved(&name, staged.rows);
             return Ok(staged);
@@ -161,11 +168,16 @@ impl Exporter<'_> {
 }
 
 impl Table {
+    /// ClickHouse writes to S3 for no `readonly` user, whose rows are streamed whatever is configured.
+    pub(super) fn export(&self, clickhouse: &ClickHouse) -> Export {
+        if clickhouse.is_read_only() { Export::Stream } else { self.options.export.unwrap_or_default() }
+    }
+
     /// The cluster of a Distributed table whose first load the servers of `export_urls` are to write.
     pub(super) fn shared_cluster(&self, connections: &Connections) -> Option<&str> {
         let Storage::Pieces { cluster, .. } = &self.source.storage else { return None };
         let has_servers = !connections.config.clickhouse.export_urls.is_empty();
-        cluster.as_deref().filter(|_| has_servers && self.options.export == Some(Export::Direct))
+        cluster.as_deref().filter(|_| has_servers && self.export(&connections.clickhouse) == Export::Direct)
     }
 
     /// A reader on each of those servers.

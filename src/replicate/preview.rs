@@ -149,7 +149,7 @@ impl TableSync<'_> {
         preview.redshift_sql = [script.ahead.concat(), script.transaction].concat();
         preview.schema_changes = shapes.target.changes.iter().map(ToString::to_string).collect();
         if !load.scope.is_empty() {
-            preview.clickhouse_sql.push(match self.table.options.export.unwrap_or_default() {
+            preview.clickhouse_sql.push(match self.table.export(&self.run.connections.clickhouse) {
                 Export::Stream => reader.streamed_export(&load.scope, "1")?,
                 Export::Direct => reader.direct_export(
                     &load.scope,
