@@ -125,3 +125,45 @@ def test_a_large_append_that_is_merged_before_the_sync_moves_alone(job):
     job.source("INSERT INTO t SELECT generateUUIDv4() FROM numbers(25000);\nOPTIMIZE TABLE t FINAL")
     assert job.sync().rows_staged <= 25_100
     job.run("verify")
+
+
+WRAPPERS = {
+    "distributed": "Distributed(two_shards, {db}, base, rand())",
+    "merge": "Merge({db}, '^(base|other)$')",
+    "buffer": "Buffer({db}, base, 1, 9999, 9999, 1e6, 1e6, 1e9, 1e9)",
+}
+# Each engine, and the rows and the sum of `mark` once every tenth key is written again elsewhere.
+COLLAPSED = {
+    "ReplacingMergeTree(mark, dead)": (ROWS - ROWS // 20, ROWS),
+    "SummingMergeTree(mark)": (ROWS, ROWS + 2 * ROWS // 10),
+}
+
+
+@pytest.mark.parametrize("engine", COLLAPSED)
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_chunk_of_a_table_in_pieces_reads_only_its_range(job, shard_2, wrapper, engine):
+    create = f"""
+        CREATE TABLE base (id Int32, logged DateTime('UTC'), mark UInt8, dead UInt8)
+        ENGINE = {engine} ORDER BY (toDate(logged), id) SETTINGS index_granularity = 256;
+        CREATE TABLE other AS base;"""
+    values = "number, 1750000000 + number * 9, {}, {}"
+    shard_2.run(create)
+    job.source(f"""{create}
+        CREATE TABLE t AS base ENGINE = {WRAPPERS[wrapper]};
+        INSERT INTO base SELECT {values.format(1, 0)} FROM numbers({ROWS})""")
+    again = f"SELECT {values.format(2, 'number % 20 = 0')} FROM numbers(0, {ROWS}, 10)"
+    if wrapper == "distributed":
+        shard_2.run(f"INSERT INTO base {again}")
+    else:
+        job.source(f"INSERT INTO {'other' if wrapper == 'merge' else 't'} {again}")
+    job.config["staging"]["chunk_mb"] = 2
+
+    job.sync()
+    job.assert_target("SELECT COUNT(*), SUM(mark) FROM {db}.t", COLLAPSED[engine])
+    [(chunks,)] = job.source("""
+        SYSTEM FLUSH LOGS query_log;
+        SELECT count() FROM system.query_log WHERE type = 'QueryFinish' AND is_initial_query
+        AND has(tables, '{db}.t') AND query LIKE '%NOT (%'""")
+    assert chunks > 12
+    # Far less on shards; but a buffer has no index, and its destination is read up to three times.
+    assert rows_read(job) / chunks < 0.75 * ROWS

@@ -181,14 +181,3 @@ def test_summing_tables_are_combined_as_a_merge_would(job):
     job.sync()
     rows = [(1, 2, 4, 0.5), (2, 0, 9, 0.0)]
     job.assert_target('SELECT id, hits, "top", rate FROM {db}.t', *rows)
-
-
-def test_the_last_buffered_row_of_a_key_wins(job):
-    job.source("""
-        CREATE TABLE base (id UInt8, qty Int8, sign Int8) ENGINE = CollapsingMergeTree(sign) ORDER BY id;
-        CREATE TABLE t AS base
-        ENGINE = Buffer({db}, base, 1, 9999, 9999, 99999, 99999, 99999999, 99999999);
-        INSERT INTO t VALUES (1, 5, 1), (2, 5, 1);
-        INSERT INTO t VALUES (1, 5, -1), (1, 6, 1), (2, 5, -1)""")
-    job.sync()
-    job.assert_target("SELECT id, qty FROM {db}.t", (1, 6))

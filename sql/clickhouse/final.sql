@@ -1,3 +1,3 @@
 -- Columns are listed because * omits MATERIALIZED and ALIAS ones.
 SELECT {{ columns | join(", ") }}
-FROM {{ table }} FINAL;
+FROM {{ table }} FINAL{{ " WHERE " ~ range if range else "" }};

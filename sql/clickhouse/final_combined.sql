@@ -5,7 +5,7 @@ SELECT {% for column in columns %}__bh_c{{ loop.index0 }} AS {{ column }}{{ "" i
 FROM (
     SELECT {% for sql in combined %}{{ sql }} AS __bh_c{{ loop.index0 }}{{ "" if loop.last else ", " }}{% endfor %}
     {{ "" }}
-    FROM (SELECT {{ columns | join(", ") }} FROM {{ table }} FINAL)
+    FROM ({{ rows }})
     GROUP BY {{ key }}
     {% if sums %}
     -- A merge drops a row whose sums are all zero.

@@ -3,23 +3,18 @@ SELECT {{ columns | join(", ") }}
 FROM (
     SELECT {{ columns | join(", ") }}
     FROM (
-        SELECT {{ columns | join(", ") }}{{ ", rowNumberInBlock() AS __bh_order" if flushed else "" }} FROM {{ table }} FINAL
+        {{ rows }}
         {% if is_deleted %}
         -- A tombstone hides older versions in the other pieces too.
         UNION ALL
-        SELECT {{ columns | join(", ") }}{{ ", 0" if flushed else "" }} FROM {{ table }} WHERE {{ is_deleted }} != 0
+        SELECT {{ columns | join(", ") }}{{ ", 0" if is_buffer else "" }} FROM {{ table }} WHERE {{ is_deleted }} != 0 AND ({{ range or 1 }})
         {% endif %}
     )
     ORDER BY
         {% if version %}
         {{ version }} DESC,
         {% endif %}
-        {% if is_deleted and not flushed %}
-        {{ is_deleted }},
-        {% endif %}
-        {% if flushed %}
-        -- A row that is still in the buffer was written last, and a buffer keeps its rows in order.
-        cityHash64(tuple({{ columns | join(", ") }})) IN (SELECT cityHash64(tuple({{ columns | join(", ") }})) FROM {{ flushed }} FINAL),
+        {% if is_buffer %}
         __bh_order DESC,
         {% endif %}
         {% if is_deleted or sign %}

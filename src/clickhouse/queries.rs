@@ -38,7 +38,7 @@ impl<'a> Queries<'a> {
     ) -> Result<Self> {
         let relation = match (view, &source.merging) {
             (Some(view), _) => view.in_clickhouse(),
-            (None, Some(merging)) => format!("({})", final_query(source, merging)?),
+            (None, Some(merging)) => format!("({})", final_query(source, merging, None)?),
             (None, None) => source.table.in_clickhouse(),
         };
         Ok(Self { source, layout, relation, node_check })
@@ -80,8 +80,15 @@ impl<'a> Queries<'a> {
         all([Some(condition), filter, self.node_check.clone()])
     }
 
-    /// Selects a scope's rows, within one chunk.
-    fn selection(&self, scope: &Scope, chunk: &str) -> String {
+    /// The relation and the condition that give a scope's rows, within one chunk.
+    fn selection(&self, scope: &Scope, chunk: &str) -> Result<(String, String)> {
+        // ClickHouse seldom moves a condition below the step across pieces, so each chunk would read all rows.
+        let (relation, range) = match (&self.source.storage, &self.source.merging) {
+            (Storage::Pieces { .. }, Some(merging)) => {
+                (format!("({})", final_query(self.source, merging, Some(chunk))?), None)
+            }
+            _ => (self.relation.clone(), Some(chunk.into())),
+        };
         let areas = scope.areas.iter().map(|area| area.condition(&self.axes()));
         let appended = (!scope.appended.is_empty()).then(|| format!("_part IN ({})", quote::texts(&scope.appended)));
         let touched = scope.touched.as_ref().zip(self.layout.key.as_ref()).map(|(touched, key)| {
@@ -94,7 +101,7 @@ impl<'a> Queries<'a> {
             )
         });
         let any = areas.chain(appended).chain(touched).map(|test| format!("({test})")).join(" OR ");
-        self.visible(all([Some(if any.is_empty() { "0".into() } else { any }), Some(chunk.into())]))
+        Ok((relation, self.visible(all([Some(if any.is_empty() { "0".into() } else { any }), range]))))
     }
 
     /// Selects the newly written rows in the table itself.
@@ -136,11 +143,12 @@ impl<'a> Queries<'a> {
             });
             values.chain(extras.iter().map(|_| "0".into())).collect_vec()
         });
+        let (relation, condition) = self.selection(scope, chunk)?;
         template!("clickhouse/export.sql").statement(context! {
             aliases => self.aliases(),
             outputs,
-            relation => &self.relation,
-            condition => self.selection(scope, chunk),
+            relation,
+            condition,
             table => self.source.table.in_clickhouse(),
             tombstones,
             tombstone_condition,
@@ -186,7 +194,8 @@ impl<'a> Queries<'a> {
 
     /// Aggregates over a scope's rows, as one array.
     pub fn measures(&self, scope: &Scope, chunk: &str, measures: Vec<String>) -> Result<String> {
-        let context = context! { aliases => self.aliases(), measures, relation => &self.relation, condition => self.selection(scope, chunk) };
+        let (relation, condition) = self.selection(scope, chunk)?;
+        let context = context! { aliases => self.aliases(), measures, relation, condition };
         template!("clickhouse/inspect_values.sql").statement(context)
     }
 

@@ -25,7 +25,7 @@ impl ClickHouse {
     /// Makes sure that a collapsing table's view is current. None means that queries go inline.
     pub async fn maintain_view(&self, source: &Source, catalog: &Catalog) -> Result<Option<TableName>> {
         let Some(merging) = &source.merging else { return Ok(None) };
-        let (view, query) = (self.view_name(&source.name), final_query(source, merging)?);
+        let (view, query) = (self.view_name(&source.name), final_query(source, merging, None)?);
         // A view freezes its column types and casts to them silently, so any change of DDL renews it.
         let owner = format!("{COMMENT_START}{}, version ", source.name.in_clickhouse());
         let comment = format!("{owner}{}", digest([&source.definition, &query]));

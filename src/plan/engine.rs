@@ -45,7 +45,10 @@ pub enum Merging {
         columns: Vec<String>,
     },
     Aggregating,
-    Coalescing,
+    /// No columns means all of them.
+    Coalescing {
+        columns: Vec<String>,
+    },
     Graphite,
 }
 
@@ -123,17 +126,19 @@ fn merge_tree(name: &str, arguments: &[&str]) -> Engine {
         "Replacing" => Some(Merging::Replacing { version: column(), is_deleted: column() }),
         "Collapsing" => Some(Merging::Collapsing { sign: column().unwrap_or_default() }),
         "VersionedCollapsing" => Some(Merging::VersionedCollapsing),
-        "Summing" => {
-            let listed = columns.next().map(|list| list.trim_start_matches("tuple(").trim_start_matches('('));
-            let listed = listed.map(syntax::list).unwrap_or_default();
-            Some(Merging::Summing { columns: listed.into_iter().filter_map(syntax::lone).collect() })
-        }
+        "Summing" => Some(Merging::Summing { columns: column_list(columns.next().copied()) }),
         "Aggregating" => Some(Merging::Aggregating),
-        "Coalescing" => Some(Merging::Coalescing),
+        "Coalescing" => Some(Merging::Coalescing { columns: column_list(columns.next().copied()) }),
         "Graphite" => Some(Merging::Graphite),
         _ => return Engine::Unreadable("backhaul does not know how it merges rows"),
     };
     Engine::MergeTree { merging, is_replicated: local.is_some() }
+}
+
+/// The names in an argument that is one column, or a tuple of them.
+fn column_list(argument: Option<&str>) -> Vec<String> {
+    let list = argument.map(|list| list.trim_start_matches("tuple(").trim_start_matches('('));
+    list.map(syntax::list).unwrap_or_default().into_iter().filter_map(syntax::lone).collect()
 }
 
 /// A regular expression that matches only `name`.
@@ -164,7 +169,7 @@ mod tests {
             ("VersionedCollapsingMergeTree", "s, v", Some(Merging::VersionedCollapsing)),
             ("SummingMergeTree", "(a, b)", Some(Merging::Summing { columns: vec!["a".into(), "b".into()] })),
             ("AggregatingMergeTree", "", Some(Merging::Aggregating)),
-            ("CoalescingMergeTree", "", Some(Merging::Coalescing)),
+            ("CoalescingMergeTree", "", Some(Merging::Coalescing { columns: vec![] })),
             ("GraphiteMergeTree", "'rollup'", Some(Merging::Graphite)),
         ];
         for (name, arguments, merging) in cases {

@@ -9,61 +9,109 @@ use super::source_type::SourceType as T;
 use super::syntax;
 use crate::error::{Error, Result};
 use crate::model::catalog::SourceColumn;
+use crate::model::name::TableName;
 use crate::model::quote::clickhouse as quote;
 use crate::sql::template;
 
-/// It depends on the source alone, never on the configuration, so that a view can hold it.
-pub fn final_query(source: &Source, merging: &Merging) -> Result<String> {
-    let table = source.table.in_clickhouse();
-    let columns = source.columns.iter().map(|column| quote::name(&column.name)).collect_vec();
-    let Storage::Pieces { sample, is_buffer, .. } = &source.storage else {
-        return template!("clickhouse/final.sql").statement(context! { table, columns });
-    };
-    let key = if source.sorting_key.is_empty() { "'all'".into() } else { source.sorting_key.join(", ") };
+/// It does not depend on the configuration, so that a view can hold it.
+/// `range` is a condition on the sorting key, applied where each piece's index can serve it.
+pub fn final_query(source: &Source, merging: &Merging, range: Option<&str>) -> Result<String> {
+    let columns = source.columns.iter().collect_vec();
+    if !matches!(source.storage, Storage::Pieces { .. }) {
+        return each_piece(source, &columns, range);
+    }
     let newest = |version: Option<&String>, is_deleted: Option<&String>, sign: Option<&String>| {
         let [version, is_deleted, sign] = [version, is_deleted, sign].map(|name| name.map(|name| quote::name(name)));
-        let flushed = is_buffer.then(|| sample.in_clickhouse());
-        let context =
-            context! { table => &table, columns => columns.clone(), key => &key, version, is_deleted, sign, flushed };
-        template!("clickhouse/final_newest.sql").statement(context)
+        template!("clickhouse/final_newest.sql").statement(context! {
+            rows => in_buffer_order(source, &columns, range)?,
+            table => source.table.in_clickhouse(),
+            columns => names(&columns),
+            key => key(source),
+            is_buffer => destination(source).is_some(),
+            version,
+            is_deleted,
+            sign,
+            range,
+        })
     };
     match merging {
         Merging::Replacing { version, is_deleted } => newest(version.as_ref(), is_deleted.as_ref(), None),
         Merging::Collapsing { sign } => newest(None, None, Some(sign)),
         // A key is not unique under these even in one table.
-        Merging::VersionedCollapsing | Merging::Graphite => {
-            template!("clickhouse/final.sql").statement(context! { table, columns })
-        }
-        Merging::Summing { .. } | Merging::Aggregating | Merging::Coalescing => combined(source, merging, &table, &key),
+        Merging::VersionedCollapsing | Merging::Graphite => each_piece(source, &columns, range),
+        Merging::Summing { .. } | Merging::Aggregating | Merging::Coalescing { .. } => combined(source, merging, range),
     }
 }
 
-fn combined(source: &Source, merging: &Merging, table: &str, key: &str) -> Result<String> {
+fn each_piece(source: &Source, columns: &[&SourceColumn], range: Option<&str>) -> Result<String> {
+    template!("clickhouse/final.sql")
+        .statement(context! { table => source.table.in_clickhouse(), columns => names(columns), range })
+}
+
+/// The same rows, with `__bh_order` if the table is a Buffer.
+fn in_buffer_order(source: &Source, columns: &[&SourceColumn], range: Option<&str>) -> Result<String> {
+    let rows = each_piece(source, columns, range)?;
+    let Some(flushed) = destination(source) else { return Ok(rows) };
+    template!("clickhouse/final_buffered.sql").statement(context! {
+        rows,
+        range,
+        flushed => flushed.in_clickhouse(),
+        columns => names(columns),
+        key => key(source),
+        row_hash => row_hash(columns),
+    })
+}
+
+/// The table that a Buffer flushes to.
+fn destination(source: &Source) -> Option<&TableName> {
+    match &source.storage {
+        Storage::Pieces { sample, is_buffer: true, .. } => Some(sample),
+        _ => None,
+    }
+}
+
+fn key(source: &Source) -> String {
+    if source.sorting_key.is_empty() { "'all'".into() } else { source.sorting_key.join(", ") }
+}
+
+fn names(columns: &[&SourceColumn]) -> Vec<String> {
+    columns.iter().map(|column| quote::name(&column.name)).collect()
+}
+
+fn is_aggregate(column: &&SourceColumn) -> bool {
+    syntax::call(&column.type_name).0.ends_with("AggregateFunction")
+}
+
+fn row_hash(columns: &[&SourceColumn]) -> String {
+    let hashed = columns.iter().filter(|column| !is_aggregate(column)).map(|column| quote::name(&column.name));
+    format!("cityHash64(tuple({}))", hashed.chain(["0".into()]).join(", "))
+}
+
+fn combined(source: &Source, merging: &Merging, range: Option<&str>) -> Result<String> {
     let (aliases, stored): (Vec<_>, Vec<_>) = source.columns.iter().partition(|column| column.default_kind == "ALIAS");
-    let name = |column: &&SourceColumn| quote::name(&column.name);
-    let is_aggregate = |column: &&SourceColumn| syntax::call(&column.type_name).0.ends_with("AggregateFunction");
-    let row_hash = format!(
-        "cityHash64(tuple({}))",
-        stored.iter().filter(|column| !is_aggregate(column)).map(name).chain(["0".into()]).join(", ")
-    );
-    let combined: Vec<_> = stored.iter().map(|column| combine(source, merging, column, &row_hash)).try_collect()?;
+    let rank = match destination(source) {
+        Some(_) => format!("(__bh_order, {})", row_hash(&stored)),
+        None => row_hash(&stored),
+    };
+    let combined: Vec<_> = stored.iter().map(|column| combine(source, merging, column, &rank)).try_collect()?;
     // A merge keeps a row that has an aggregate, whatever its sums.
     let sums = combined.iter().positions(|(_, is_sum)| *is_sum && !stored.iter().any(is_aggregate)).collect_vec();
-    let derived = aliases
-        .iter()
-        .map(|column| format!("CAST({}, {}) AS {}", column.default, quote::text(&column.type_name), name(column)));
+    let derived = aliases.iter().map(|column| {
+        format!("CAST({}, {}) AS {}", column.default, quote::text(&column.type_name), quote::name(&column.name))
+    });
     template!("clickhouse/final_combined.sql").statement(context! {
-        table,
-        key,
+        rows => in_buffer_order(source, &stored, range)?,
+        key => key(source),
         sums,
-        columns => stored.iter().map(name).collect_vec(),
+        columns => names(&stored),
         combined => combined.into_iter().map(|(sql, _)| sql).collect_vec(),
         derived => derived.collect_vec(),
     })
 }
 
 /// The aggregate that does to a column across pieces what a merge does within one, and whether it sums.
-fn combine(source: &Source, merging: &Merging, column: &SourceColumn, row_hash: &str) -> Result<(String, bool)> {
+/// `rank` orders a key's rows: as they were written where that is known, and the same on every read.
+fn combine(source: &Source, merging: &Merging, column: &SourceColumn, rank: &str) -> Result<(String, bool)> {
     let name = quote::name(&column.name);
     let typed = |sql: String| format!("CAST({sql}, {})", quote::text(&column.type_name));
     let is_listed =
@@ -95,8 +143,8 @@ fn combine(source: &Source, merging: &Merging, column: &SourceColumn, row_hash: 
         (_, Merging::Summing { columns }) if is_listed(columns) && is_number() => {
             (typed(format!("sumWithOverflow({name})")), true)
         }
-        (_, Merging::Coalescing) if column.type_name.contains("Nullable(") => (format!("min({name})"), false),
-        // A merge keeps the values of an arbitrary row. This one is the same on every read.
-        _ => (format!("argMin(tuple({name}), {row_hash}).1"), false),
+        // argMax passes over NULL, as a merge does.
+        (_, Merging::Coalescing { columns }) if is_listed(columns) => (typed(format!("argMax({name}, {rank})")), false),
+        _ => (format!("argMin(tuple({name}), {rank}).1"), false),
     })
 }

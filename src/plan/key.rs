@@ -96,7 +96,7 @@ pub fn may_remove_key(merging: Option<&Merging>, filter: Option<&str>) -> Option
         }
         Some(Merging::Collapsing { sign }) => Some(format!("{} < 0", quote::name(sign))),
         // These combine rows, so the new row alone does not tell what the filter will see.
-        Some(Merging::Aggregating | Merging::Coalescing) => return filter.map(|_| "1".into()),
+        Some(Merging::Aggregating | Merging::Coalescing { .. }) => return filter.map(|_| "1".into()),
         Some(Merging::VersionedCollapsing | Merging::Summing { .. } | Merging::Graphite) => return Some("1".into()),
     };
     engine
