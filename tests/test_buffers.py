@@ -8,8 +8,8 @@ from harness import SEED, both_exports, local_stack
 
 pytestmark = both_exports
 
-BUFFER = """CREATE TABLE t AS base
-    ENGINE = Buffer({db}, base, 1, 9999, 9999, 99999, 99999, 99999999, 99999999)"""
+ENGINE = "Buffer({db}, base, 1, 9999, 9999, 99999, 99999, 99999999, 99999999)"
+BUFFER = f"CREATE TABLE t AS base ENGINE = {ENGINE}"
 COLUMNS = "(id UInt8, qty Nullable(Int8), note String, rev UInt8, dead UInt8, sign Int8)"
 KEYS = 150
 
@@ -99,3 +99,33 @@ def test_a_buffer_before_two_shards(job, shard_2):
         INSERT INTO t VALUES (3, 'new'), (1, 'new'), (1, 'far'), (4, 'new')""")
     job.sync()
     job.assert_target("SELECT id, note FROM {db}.t", (1, "far"), (2, "far"), (3, "new"), (4, "new"))
+
+
+def test_aggregates_that_depend_on_order(job):
+    insert = """SELECT toString(number % 50), number, number, [number],
+        initializeAggregation('anyLastState', number) FROM numbers({}, {})
+        SETTINGS optimize_on_insert = 0"""
+    job.source(f"""
+        CREATE TABLE base (
+            id String, oldest SimpleAggregateFunction(any, UInt64),
+            newest SimpleAggregateFunction(anyLast, UInt64),
+            seen SimpleAggregateFunction(groupArrayArray, Array(UInt64)),
+            state AggregateFunction(anyLast, UInt64)
+        ) ENGINE = AggregatingMergeTree ORDER BY id;
+        {BUFFER};
+        INSERT INTO base {insert.format(0, 30)};
+        INSERT INTO t {insert.format(30, 2000)}""")
+    query = "SELECT * REPLACE finalizeAggregation(state) AS state FROM base FINAL"
+    assert_flush_changes_nothing(job, query)
+
+
+@pytest.mark.parametrize(("engine", "hits"), [("Replacing", 2), ("Summing", 3)])
+def test_a_buffer_whose_columns_differ_from_its_destinations(job, engine, hits):
+    job.source(f"""
+        CREATE TABLE base (id UInt8, mood Enum8('calm' = 1), hits UInt8)
+        ENGINE = {engine}MergeTree ORDER BY id;
+        CREATE TABLE t (id UInt8, mood String, hits UInt8, extra String) ENGINE = {ENGINE};
+        INSERT INTO base SELECT number, 'calm', 1 FROM numbers(9);
+        INSERT INTO t VALUES (5, 'calm', 2, '')""")
+    job.sync()
+    job.assert_target("SELECT mood, hits FROM {db}.t WHERE id = 5", ("calm", hits))

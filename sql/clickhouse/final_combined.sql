@@ -5,7 +5,8 @@ SELECT {% for column in columns %}__bh_c{{ loop.index0 }} AS {{ column }}{{ "" i
 FROM (
     SELECT {% for sql in combined %}{{ sql }} AS __bh_c{{ loop.index0 }}{{ "" if loop.last else ", " }}{% endfor %}
     {{ "" }}
-    FROM ({{ rows }})
+    -- Some aggregates depend on the order of their rows.
+    FROM ({{ rows }}{{ " ORDER BY __bh_order" if is_buffer else "" }})
     GROUP BY {{ key }}
     {% if sums %}
     -- A merge drops a row whose sums are all zero.

@@ -32,7 +32,7 @@ pub struct SourceTable {
     pub reads: Vec<TableName>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, PartialEq, Eq, Default)]
 pub struct SourceColumn {
     pub name: String,
     pub type_name: String,

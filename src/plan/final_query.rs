@@ -6,10 +6,9 @@ use minijinja::context;
 use super::engine::Merging;
 use super::source::{Source, Storage};
 use super::source_type::SourceType as T;
-use super::syntax;
+use super::{syntax, term};
 use crate::error::{Error, Result};
 use crate::model::catalog::SourceColumn;
-use crate::model::name::TableName;
 use crate::model::quote::clickhouse as quote;
 use crate::sql::template;
 
@@ -27,7 +26,7 @@ pub fn final_query(source: &Source, merging: &Merging, range: Option<&str>) -> R
             table => source.table.in_clickhouse(),
             columns => names(&columns),
             key => key(source),
-            is_buffer => destination(source).is_some(),
+            is_buffer => is_buffer(source),
             version,
             is_deleted,
             sign,
@@ -51,23 +50,24 @@ fn each_piece(source: &Source, columns: &[&SourceColumn], range: Option<&str>) -
 /// The same rows, with `__bh_order` if the table is a Buffer.
 fn in_buffer_order(source: &Source, columns: &[&SourceColumn], range: Option<&str>) -> Result<String> {
     let rows = each_piece(source, columns, range)?;
-    let Some(flushed) = destination(source) else { return Ok(rows) };
+    let Storage::Pieces { sample, flushed_columns: Some(flushed), .. } = &source.storage else { return Ok(rows) };
+    // The destination's types may differ from the Buffer's.
+    let comparable = |column: &SourceColumn| {
+        term::finalised(column)
+            .unwrap_or_else(|| format!("CAST({}, {})", quote::name(&column.name), quote::text(&column.type_name)))
+    };
     template!("clickhouse/final_buffered.sql").statement(context! {
         rows,
         range,
-        flushed => flushed.in_clickhouse(),
+        flushed => sample.in_clickhouse(),
         columns => names(columns),
         key => key(source),
-        row_hash => row_hash(columns),
+        row_hash => hash(flushed.iter().map(comparable)),
     })
 }
 
-/// The table that a Buffer flushes to.
-fn destination(source: &Source) -> Option<&TableName> {
-    match &source.storage {
-        Storage::Pieces { sample, is_buffer: true, .. } => Some(sample),
-        _ => None,
-    }
+fn is_buffer(source: &Source) -> bool {
+    matches!(source.storage, Storage::Pieces { flushed_columns: Some(_), .. })
 }
 
 fn key(source: &Source) -> String {
@@ -78,21 +78,16 @@ fn names(columns: &[&SourceColumn]) -> Vec<String> {
     columns.iter().map(|column| quote::name(&column.name)).collect()
 }
 
-fn is_aggregate(column: &&SourceColumn) -> bool {
-    syntax::call(&column.type_name).0.ends_with("AggregateFunction")
-}
-
-fn row_hash(columns: &[&SourceColumn]) -> String {
-    let hashed = columns.iter().filter(|column| !is_aggregate(column)).map(|column| quote::name(&column.name));
-    format!("cityHash64(tuple({}))", hashed.chain(["0".into()]).join(", "))
+fn hash(values: impl Iterator<Item = String>) -> String {
+    format!("cityHash64(tuple({}))", values.chain(["0".into()]).join(", "))
 }
 
 fn combined(source: &Source, merging: &Merging, range: Option<&str>) -> Result<String> {
     let (aliases, stored): (Vec<_>, Vec<_>) = source.columns.iter().partition(|column| column.default_kind == "ALIAS");
-    let rank = match destination(source) {
-        Some(_) => format!("(__bh_order, {})", row_hash(&stored)),
-        None => row_hash(&stored),
-    };
+    let is_aggregate = |column: &&SourceColumn| syntax::call(&column.type_name).0.ends_with("AggregateFunction");
+    let hashable = stored.iter().filter(|column| term::finalised(column).is_none());
+    let row_hash = hash(hashable.map(|column| quote::name(&column.name)));
+    let rank = if is_buffer(source) { format!("(__bh_order, {row_hash})") } else { row_hash };
     let combined: Vec<_> = stored.iter().map(|column| combine(source, merging, column, &rank)).try_collect()?;
     // A merge keeps a row that has an aggregate, whatever its sums.
     let sums = combined.iter().positions(|(_, is_sum)| *is_sum && !stored.iter().any(is_aggregate)).collect_vec();
@@ -102,6 +97,7 @@ fn combined(source: &Source, merging: &Merging, range: Option<&str>) -> Result<S
     template!("clickhouse/final_combined.sql").statement(context! {
         rows => in_buffer_order(source, &stored, range)?,
         key => key(source),
+        is_buffer => is_buffer(source),
         sums,
         columns => names(&stored),
         combined => combined.into_iter().map(|(sql, _)| sql).collect_vec(),
@@ -131,7 +127,13 @@ fn combine(source: &Source, merging: &Merging, column: &SourceColumn, rank: &str
             (format!("{stem}MergeState{parameters}({name})"), false)
         }
         (("SimpleAggregateFunction", arguments), _) => {
-            (typed(format!("{}({name})", arguments.first().unwrap_or(&"any"))), false)
+            let sql = match arguments.first().copied().unwrap_or("any") {
+                // These two would follow whichever piece answers first.
+                "any" => format!("argMin({name}, {rank})"),
+                "anyLast" => format!("argMax({name}, {rank})"),
+                function => format!("{function}({name})"),
+            };
+            (typed(sql), false)
         }
         (_, Merging::Summing { .. }) if column.name.contains("Map.") => {
             return Err(Error::failed(format!(

@@ -41,7 +41,8 @@ pub enum Storage {
     /// Shards, merged tables, or a buffer and its table. FINAL sees each piece alone.
     Pieces {
         sample: TableName,
-        is_buffer: bool,
+        /// For a Buffer: those of its columns that it and `sample` both store.
+        flushed_columns: Option<Vec<SourceColumn>>,
         /// For a Distributed table.
         cluster: Option<String>,
     },
@@ -189,11 +190,15 @@ fn over_pieces(own: Source, first: &Source, pieces: &[Source], engine: Engine) -
     if pieces.iter().any(|piece| matches!(piece.storage, Storage::View { .. })) {
         return Ok(Source { storage: Storage::View { hides_merging: pieces.iter().any(Source::needs_final) }, ..own });
     }
-    let is_buffer = matches!(engine, Engine::Buffer(_));
+    let is_flushed = |column: &&SourceColumn| {
+        first.column(&column.name).is_some_and(|kept| kept.default_kind != "ALIAS" && column.default_kind != "ALIAS")
+    };
+    let flushed_columns =
+        matches!(engine, Engine::Buffer(_)).then(|| own.columns.iter().filter(is_flushed).cloned().collect());
     let cluster = if let Engine::Distributed { cluster, .. } = engine { Some(cluster) } else { None };
     Ok(Source {
         engine: format!("{} over {}", own.engine, first.engine),
-        storage: Storage::Pieces { sample: first.table.clone(), is_buffer, cluster },
+        storage: Storage::Pieces { sample: first.table.clone(), flushed_columns, cluster },
         merging: first.merging.clone(),
         sorting_key: first.sorting_key.clone(),
         primary_key: first.primary_key.clone(),
