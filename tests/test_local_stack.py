@@ -5,6 +5,7 @@ import socket
 from pathlib import Path
 
 from harness import local_stack, stack
+from harness.servers import ROOT
 
 pytestmark = local_stack
 
@@ -30,3 +31,9 @@ def test_a_stopped_server_comes_back_with_its_port_and_data(shard_2):
     assert not accepts("127.0.0.1", int(shard_2.url.rpartition(":")[2]))
     stack("up", "clickhouse-2")
     assert shard_2.run("SELECT n FROM t") == [(7,)]
+
+
+def test_a_run_stops_a_server_that_its_command_restarted():
+    restart = '"$0" stop clickhouse-2 && "$0" up clickhouse-2 && echo "$CLICKHOUSE_SHARD_2_URL"'
+    url = stack("run", "sh", "-c", restart, ROOT / "localstack/stack")
+    assert not accepts("127.0.0.1", int(url.rpartition(":")[2]))

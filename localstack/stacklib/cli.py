@@ -105,7 +105,8 @@ def run(command: list[str]) -> int:
     except OSError as error:
         raise StackError(str(error)) from error
     finally:
-        down(state)
+        # Read again, since the command may have restarted a server.
+        down(State())
         if status == 0:
             shutil.rmtree(state.folder)
         else:
