@@ -64,6 +64,16 @@ def test_rows_arrive_as_a_flush_will_leave_them(job, engine):
     assert_flush_changes_nothing(job, "SELECT * FROM base FINAL")
 
 
+def test_the_last_buffered_row_of_a_key_wins(job):
+    job.source(f"""
+        CREATE TABLE base (id UInt8, qty Int8, sign Int8) ENGINE = CollapsingMergeTree(sign) ORDER BY id;
+        {BUFFER};
+        INSERT INTO t VALUES (1, 5, 1), (2, 5, 1);
+        INSERT INTO t VALUES (1, 5, -1), (1, 6, 1), (2, 5, -1)""")
+    job.sync()
+    job.assert_target("SELECT id, qty FROM {db}.t", (1, 6))
+
+
 def test_values_of_any_type_are_coalesced(job):
     job.source(f"""
         CREATE TABLE base (

@@ -41,6 +41,12 @@ pub struct SourceColumn {
     pub default: String,
 }
 
+impl SourceColumn {
+    pub fn is_alias(&self) -> bool {
+        self.default_kind == "ALIAS"
+    }
+}
+
 /// An active data part of a MergeTree table.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {

@@ -83,7 +83,7 @@ pub fn is_volatile(expression: &str, source: &Source, volatile_functions: &BTree
 pub fn volatile_aliases(source: &Source, volatile_functions: &BTreeSet<String>) -> BTreeSet<String> {
     let mut found = BTreeSet::<String>::new();
     while let Some(column) = source.columns.iter().find(|column| {
-        column.default_kind == "ALIAS"
+        column.is_alias()
             && !found.contains(&column.name)
             && (is_volatile(&column.default, source, volatile_functions)
                 || found.iter().any(|name| syntax::mentions(&column.default, name)))

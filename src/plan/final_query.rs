@@ -53,8 +53,7 @@ fn in_buffer_order(source: &Source, columns: &[&SourceColumn], range: Option<&st
     let Storage::Pieces { sample, flushed_columns: Some(flushed), .. } = &source.storage else { return Ok(rows) };
     // The destination's types may differ from the Buffer's.
     let comparable = |column: &SourceColumn| {
-        term::finalised(column)
-            .unwrap_or_else(|| format!("CAST({}, {})", quote::name(&column.name), quote::text(&column.type_name)))
+        term::finalised(column).unwrap_or_else(|| in_type_of(column, &quote::name(&column.name)))
     };
     template!("clickhouse/final_buffered.sql").statement(context! {
         rows,
@@ -78,12 +77,16 @@ fn names(columns: &[&SourceColumn]) -> Vec<String> {
     columns.iter().map(|column| quote::name(&column.name)).collect()
 }
 
+fn in_type_of(column: &SourceColumn, sql: &str) -> String {
+    format!("CAST({sql}, {})", quote::text(&column.type_name))
+}
+
 fn hash(values: impl Iterator<Item = String>) -> String {
     format!("cityHash64(tuple({}))", values.chain(["0".into()]).join(", "))
 }
 
 fn combined(source: &Source, merging: &Merging, range: Option<&str>) -> Result<String> {
-    let (aliases, stored): (Vec<_>, Vec<_>) = source.columns.iter().partition(|column| column.default_kind == "ALIAS");
+    let (aliases, stored): (Vec<_>, Vec<_>) = source.columns.iter().partition(|column| column.is_alias());
     let is_aggregate = |column: &&SourceColumn| syntax::call(&column.type_name).0.ends_with("AggregateFunction");
     let hashable = stored.iter().filter(|column| term::finalised(column).is_none());
     let row_hash = hash(hashable.map(|column| quote::name(&column.name)));
@@ -91,9 +94,9 @@ fn combined(source: &Source, merging: &Merging, range: Option<&str>) -> Result<S
     let combined: Vec<_> = stored.iter().map(|column| combine(source, merging, column, &rank)).try_collect()?;
     // A merge keeps a row that has an aggregate, whatever its sums.
     let sums = combined.iter().positions(|(_, is_sum)| *is_sum && !stored.iter().any(is_aggregate)).collect_vec();
-    let derived = aliases.iter().map(|column| {
-        format!("CAST({}, {}) AS {}", column.default, quote::text(&column.type_name), quote::name(&column.name))
-    });
+    let derived = aliases
+        .iter()
+        .map(|column| format!("{} AS {}", in_type_of(column, &column.default), quote::name(&column.name)));
     template!("clickhouse/final_combined.sql").statement(context! {
         rows => in_buffer_order(source, &stored, range)?,
         key => key(source),
@@ -109,7 +112,7 @@ fn combined(source: &Source, merging: &Merging, range: Option<&str>) -> Result<S
 /// `rank` orders a key's rows: as they were written where that is known, and the same on every read.
 fn combine(source: &Source, merging: &Merging, column: &SourceColumn, rank: &str) -> Result<(String, bool)> {
     let name = quote::name(&column.name);
-    let typed = |sql: String| format!("CAST({sql}, {})", quote::text(&column.type_name));
+    let typed = |sql: String| in_type_of(column, &sql);
     let is_listed =
         |columns: &[String]| (columns.is_empty() || columns.contains(&column.name)) && !source.is_in_keys(&column.name);
     let is_number = || {

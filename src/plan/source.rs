@@ -190,9 +190,8 @@ fn over_pieces(own: Source, first: &Source, pieces: &[Source], engine: Engine) -
     if pieces.iter().any(|piece| matches!(piece.storage, Storage::View { .. })) {
         return Ok(Source { storage: Storage::View { hides_merging: pieces.iter().any(Source::needs_final) }, ..own });
     }
-    let is_flushed = |column: &&SourceColumn| {
-        first.column(&column.name).is_some_and(|kept| kept.default_kind != "ALIAS" && column.default_kind != "ALIAS")
-    };
+    let is_flushed =
+        |column: &&SourceColumn| !column.is_alias() && first.column(&column.name).is_some_and(|kept| !kept.is_alias());
     let flushed_columns =
         matches!(engine, Engine::Buffer(_)).then(|| own.columns.iter().filter(is_flushed).cloned().collect());
     let cluster = if let Engine::Distributed { cluster, .. } = engine { Some(cluster) } else { None };

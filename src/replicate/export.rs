@@ -168,7 +168,7 @@ impl Exporter<'_> {
 }
 
 impl Table {
-    /// ClickHouse writes to S3 for no `readonly` user, whose rows are streamed whatever is configured.
+    /// A `readonly` user cannot write to S3, so its rows are streamed whatever is configured.
     pub(super) fn export(&self, clickhouse: &ClickHouse) -> Export {
         if clickhouse.is_read_only() { Export::Stream } else { self.options.export.unwrap_or_default() }
     }

@@ -216,7 +216,7 @@ async fn unstable_columns(
     let (source, functions) = (&table.source, &catalog.volatile_functions);
     let aliases = filter::volatile_aliases(source, functions);
     let defaulted = source.columns.iter().filter(|column| {
-        column.default_kind != "ALIAS"
+        !column.is_alias()
             && filter::is_volatile(&column.default, source, functions)
             && !source.is_in_keys(&column.name)
     });
